@@ -1,0 +1,1 @@
+"""The fused kernels behind occfast: arrays in, arrays out."""

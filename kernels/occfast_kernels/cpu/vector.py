@@ -1,0 +1,141 @@
+"""Explicit SIMD: a vector of `LANES` float32 values, a mask over its lanes, and a pointer to float32.
+
+Vectors take `+ - * /` and comparisons, with each other and with scalars. A product and a sum may fuse; NaN and
+infinity are kept. Masks take `& | ~`. A pointer takes `+` (in elements) and `[]`. All of it exists only in compiled
+code, where each function is called without its `builder` argument.
+"""
+
+import operator
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba.core import types
+
+from occfast_kernels.cpu.compiling import piece
+from occfast_kernels.cpu.host import LANES, X86
+from occfast_kernels.cpu.lowering import (
+    FLOATS,
+    INT32,
+    INTEGERS,
+    broadcast,
+    call,
+    instruction,
+    mask_type,
+    pointer_type,
+    vector_type,
+)
+
+Vector: TypeAlias = Any
+Mask: TypeAlias = Any
+Pointer: TypeAlias = Any
+
+_SUFFIX = f"v{LANES}f32"
+
+
+def _define_operators() -> None:
+    for name in ("add", "sub", "mul", "truediv"):
+        emit = getattr(ir.IRBuilder, "f" + name.removeprefix("true"))
+        operators = (getattr(operator, name), getattr(operator, "i" + name))
+        instruction(vector_type, vector_type, vector_type, operators=operators)(
+            lambda builder, a, b, emit=emit: emit(builder, a, b, flags=["contract"])
+        )
+    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+        emit = ir.IRBuilder.fcmp_unordered if name == "ne" else ir.IRBuilder.fcmp_ordered
+        instruction(mask_type, vector_type, vector_type, operators=(getattr(operator, name),))(
+            lambda builder, a, b, emit=emit, symbol=symbol: emit(builder, symbol, a, b)
+        )
+    instruction(vector_type, vector_type, operators=(operator.neg,))(ir.IRBuilder.fneg)
+    instruction(mask_type, mask_type, mask_type, operators=(operator.and_, operator.iand))(ir.IRBuilder.and_)
+    instruction(mask_type, mask_type, mask_type, operators=(operator.or_, operator.ior))(ir.IRBuilder.or_)
+    instruction(mask_type, mask_type, operators=(operator.invert,))(ir.IRBuilder.not_)
+    instruction(pointer_type, pointer_type, types.intp, operators=(operator.add, operator.iadd))(
+        lambda builder, at, offset: builder.gep(at, [offset])
+    )
+
+
+_define_operators()
+
+
+@instruction(pointer_type, types.intp)
+def pointer(builder: Any, address: Any) -> Any:
+    """The float32 values at `address`, such as `tensor.data_ptr()` or `array.ctypes.data`."""
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
+@instruction(vector_type, vector_type)
+def splat(builder: Any, scalar: Any) -> Any:
+    """The scalar in every lane."""
+    return scalar
+
+
+@instruction(mask_type, types.intp)
+def first_lanes(builder: Any, count: Any) -> Any:
+    """The mask of the first `count` lanes: none if it is negative, all if it exceeds `LANES`."""
+    return builder.icmp_signed("<", INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(count, INT32)))
+
+
+@instruction(vector_type, pointer_type)
+def load(builder: Any, at: Any) -> Any:
+    return builder.load(builder.bitcast(at, FLOATS.as_pointer()), align=4)
+
+
+@instruction(types.void, pointer_type, vector_type)
+def store(builder: Any, at: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(at, FLOATS.as_pointer()), align=4)
+
+
+@instruction(vector_type, pointer_type, mask_type)
+def _load_masked(builder: Any, at: Any, mask: Any) -> Any:
+    return call(builder, f"llvm.masked.load.{_SUFFIX}.p0", FLOATS, at, INT32(4), mask, FLOATS(None))
+
+
+@instruction(types.void, pointer_type, vector_type, mask_type)
+def _store_masked(builder: Any, at: Any, value: Any, mask: Any) -> None:
+    call(builder, f"llvm.masked.store.{_SUFFIX}.p0", ir.VoidType(), value, at, INT32(4), mask)
+
+
+# Masked loads are as fast as whole ones with AVX, and masked stores with AVX-512. Elsewhere a branch avoids them.
+_FAST_MASKED_LOAD, _FAST_MASKED_STORE = X86 and LANES >= 8, X86 and LANES == 16
+
+
+@piece
+def load_first(at: Pointer, count: int) -> Vector:
+    """Load the first `count` lanes, and zero for the others, whose memory is not touched."""
+    if not _FAST_MASKED_LOAD and count >= LANES:
+        return load(at)
+    return _load_masked(at, first_lanes(count))
+
+
+@piece
+def store_first(at: Pointer, value: Vector, count: int) -> None:
+    """Store the first `count` lanes."""
+    if not _FAST_MASKED_STORE and count >= LANES:
+        store(at, value)
+    else:
+        _store_masked(at, value, first_lanes(count))
+
+
+@instruction(types.void, pointer_type)
+def prefetch(builder: Any, at: Any) -> None:
+    """Start to bring a cache line into the second-level cache. Any address is safe."""
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), at, INT32(0), INT32(2), INT32(1))
+
+
+@instruction(vector_type, mask_type, vector_type, vector_type)
+def where(builder: Any, mask: Any, if_set: Any, otherwise: Any) -> Any:
+    return builder.select(mask, if_set, otherwise)
+
+
+@instruction(vector_type, vector_type)
+def rsqrt(builder: Any, value: Any) -> Any:
+    """1 / sqrt(value) for positive values, to about one unit in the last place."""
+    flags = ("afn", "arcp", "contract", "reassoc")
+    return builder.fdiv(
+        FLOATS([1.0] * LANES), call(builder, f"llvm.sqrt.{_SUFFIX}", FLOATS, value, flags=flags), flags=flags
+    )
+
+
+@instruction(types.float32, vector_type)
+def sum_lanes(builder: Any, value: Any) -> Any:
+    zero = ir.FloatType()(0.0)
+    return call(builder, f"llvm.vector.reduce.fadd.{_SUFFIX}", ir.FloatType(), zero, value, flags=("reassoc",))

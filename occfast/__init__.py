@@ -1,0 +1,26 @@
+"""Fast networks that recognise occluded objects.
+
+Names load on first use, so that `import occfast` does not wait for PyTorch or scikit-learn.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "BLT": "occfast.blt.model",
+}
+_PACKAGES = ("data",)
+
+__all__ = [*_HOMES, *_PACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"occfast.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'occfast' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
