@@ -1,0 +1,77 @@
+"""Files that users keep: written whole or not at all, and marked with their kind and format version."""
+
+import contextlib
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+
+@contextlib.contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Give a temporary path to write, which replaces `path` only if the block succeeds. It has the same suffix."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    temporary = target.with_name(f".occfast-{secrets.token_hex(8)}{target.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a file holds."""
+
+    version: int
+    settings: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A safetensors file whose metadata gives its `kind`, its format `version` and JSON `settings`."""
+
+    kind: str
+    version: int
+
+    def write(self, path: str | os.PathLike[str], settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        metadata = {"kind": self.kind, "version": str(self.version), "settings": json.dumps(settings)}
+        # Copies, because safetensors refuses tensors that share memory or are strided.
+        dense = {name: value.detach().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(safetensors.torch.save(dense, metadata))
+
+    def read(self, path: str | os.PathLike[str]) -> Stored:
+        """Read a file of this kind, of this version or an older one."""
+        if Path(path).is_dir():
+            raise IsADirectoryError(f"{path} is a folder, not a saved {self.kind}")
+        try:
+            with safetensors.safe_open(os.fspath(path), "pt") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("kind") != self.kind:
+                    found = metadata.get("kind", "file from another program")
+                    raise ValueError(f"{path} is not a saved {self.kind}: it is a {found}")
+                version, settings = int(metadata["version"]), json.loads(metadata["settings"])
+                if version > self.version:
+                    raise ValueError(
+                        f"{path} has format version {version}, and this occfast reads up to {self.version}: "
+                        "upgrade occfast"
+                    )
+                # Copies, because the file is mapped into memory and may be overwritten later.
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
+            raise ValueError(f"{path} is truncated, damaged or not a saved {self.kind} ({error})") from error
+        return Stored(version, settings, tensors)

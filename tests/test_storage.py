@@ -1,0 +1,58 @@
+import pytest
+import safetensors.torch
+import torch
+
+from occfast.storage import FileFormat, atomic_path
+
+FORMAT = FileFormat("occfast.Thing", 2)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "thing é.safetensors"
+    FORMAT.write(path, {"name": "007"}, {"values": torch.arange(6.0).view(2, 3).T})
+    return path
+
+
+def test_a_file_reads_back_whole(saved):
+    stored = FileFormat("occfast.Thing", 3).read(saved)
+    assert (stored.version, stored.settings) == (2, {"name": "007"})
+    assert stored.tensors["values"].tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(saved):
+    before = saved.read_bytes()
+    with pytest.raises(OSError, match="full"), atomic_path(saved) as temporary:
+        temporary.write_bytes(b"half")
+        raise OSError("the disk is full")
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
+        FORMAT.write(tmp_path / "nowhere" / "thing", {}, {})
+
+
+def test_a_file_cut_anywhere_is_refused(saved):
+    whole = saved.read_bytes()
+    for length in range(0, len(whole), 7):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            FORMAT.read(saved)
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    with pytest.raises(ValueError, match=r"version 2.*up to 1: upgrade"):
+        FileFormat("occfast.Thing", 1).read(saved)
+
+
+def test_a_foreign_file_is_refused(saved):
+    with pytest.raises(ValueError, match=r"not a saved occfast\.Other: it is a occfast\.Thing"):
+        FileFormat("occfast.Other", 2).read(saved)
+    safetensors.torch.save_file({"values": torch.ones(1)}, saved)
+    with pytest.raises(ValueError, match="another program"):
+        FORMAT.read(saved)
+    torch.save({"values": torch.ones(1)}, saved)
+    with pytest.raises(ValueError, match=r"not a saved occfast\.Thing"):
+        FORMAT.read(saved)
