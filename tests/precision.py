@@ -2,8 +2,8 @@
 
 import torch
 
-# How many times PyTorch's own error a kernel may make. Winograd's transforms cost about five.
-FACTOR = 8
+# How many times PyTorch's own error a kernel may make. Winograd's transforms use most of it.
+FACTOR = 5
 
 
 def assert_as_precise(got, plain, exact, name="result"):
