@@ -1,0 +1,5 @@
+"""`python -m occfast`."""
+
+from occfast.cli import app
+
+app(prog_name="occfast")
