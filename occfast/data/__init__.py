@@ -1,0 +1,20 @@
+"""Data sets of occluded objects, and the user's own images."""
+
+from occfast.data.digits import SHIPPED_DIGITS, Digits, read_digits
+from occfast.data.folders import Images, read_images
+from occfast.data.os_mnist import OSMNIST, Masks
+from occfast.data.scenes import Batch, Details, Scenes, to_float
+
+__all__ = [
+    "OSMNIST",
+    "SHIPPED_DIGITS",
+    "Batch",
+    "Details",
+    "Digits",
+    "Images",
+    "Masks",
+    "Scenes",
+    "read_digits",
+    "read_images",
+    "to_float",
+]
