@@ -1,0 +1,196 @@
+"""From z to the state and the pooled state.
+
+a      = ReLU(gamma * (z - mean) / sqrt(variance + eps) + beta)
+state  = a * gain,  where gain = (bias + alpha * (a ** 2) @ band) ** -beta
+pooled = the largest state among a window's corners
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from occfast_kernels.cell import BatchNorm, LocalNorm
+from occfast_kernels.gpu.maps import block_for, blocks, dense, fresh, launch, measure
+from occfast_kernels.gpu.tiling import arithmetic_for, choose, has_tf32
+from occfast_kernels.gpu.windows import address, locate, sized_kernel
+
+# The most channels that one tile holds. In a wider layer, LRN reads the neighbouring blocks from memory.
+WIDEST = 64
+
+
+@dataclass(frozen=True)
+class Activation:
+    """The compile-time constants of a layer's activation."""
+
+    channels: int
+    block: int
+    blocks: int
+    precision: str  # of the product with the band: "bf16", "tf32" or "ieee"
+    has_lrn: bool
+    reach: int  # blocks to either side that LRN reads
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+
+
+@cache
+def describe(channels: int, lrn: LocalNorm | None, dtype: torch.dtype, tf32: bool, widest: int) -> Activation:
+    block = block_for(channels, widest)
+    count = blocks(channels, block)
+    # Squares overflow float16. TF32 has its ten bits, and the range.
+    precision = "bf16" if dtype == torch.bfloat16 else "tf32" if tf32 else "ieee"
+    radius, bias, alpha, beta = lrn or (0, 1, 0, 0)
+    radius = min(radius, channels)
+    reach = min(blocks(radius, block), count - 1)
+    constants = (radius, float(bias), float(alpha), float(beta))
+    return Activation(channels, block, count, precision, lrn is not None, reach, *constants)
+
+
+@triton.jit
+def channels_of(block: tl.tensor, A: tl.constexpr) -> tl.tensor:
+    return (block * A.block + tl.arange(0, A.block))[None, :]
+
+
+@triton.jit
+def load_norm(norm: tl.tuple, channel: tl.tensor, CHANNELS: tl.constexpr) -> tl.tuple:
+    """A `BatchNorm`'s mean, 1 / deviation, gamma and beta. Channels past the last give y = 0."""
+    mean, variance, gamma, beta, eps = norm
+    exists = channel < CHANNELS
+    return (
+        tl.load(mean + channel, exists, 0.0),
+        tl.rsqrt(tl.load(variance + channel, exists, 1.0) + tl.cast(eps, tl.float32)),
+        tl.load(gamma + channel, exists, 0.0),
+        tl.load(beta + channel, exists, 0.0),
+    )
+
+
+@triton.jit
+def rectify(z: tl.tensor, loaded_norm: tl.tuple) -> tl.tensor:
+    mean, inverse_deviation, gamma, beta = loaded_norm
+    # The mean goes first: folded into beta, a large one would cost the result its precision.
+    return tl.maximum((z - mean) * (gamma * inverse_deviation) + beta, 0.0, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def sum_nearby(values: tl.tensor, shift: tl.tensor, A: tl.constexpr) -> tl.tensor:
+    """values @ band: for each channel of a block, the sum within the radius, over the block `shift` further on."""
+    channel = tl.arange(0, A.block)
+    band = (tl.abs(channel[:, None] + shift * A.block - channel[None, :]) <= A.radius).to(tl.float32)
+    if A.precision == "bf16":
+        return tl.dot(values.to(tl.bfloat16), band.to(tl.bfloat16), input_precision="ieee")
+    else:
+        return tl.dot(values, band, input_precision=A.precision)
+
+
+@triton.jit
+def gain_of(squares: tl.tensor, A: tl.constexpr) -> tl.tuple:
+    """base ** -beta and base ** (-beta - 1), where base = bias + alpha * squares."""
+    base = A.bias + A.alpha * squares
+    if A.beta == 0.5:
+        gain = tl.rsqrt(base)
+        return gain, gain * gain * gain
+    else:
+        gain = tl.exp2(-A.beta * tl.log2(base))
+        return gain, gain / base
+
+
+@triton.jit
+def load_corner(
+    values: tl.tensor, windows: tl.tuple, corner: tl.tensor, block: tl.tensor, A: tl.constexpr
+) -> tl.tensor:
+    offset, inside = address(windows, corner // 2, corner % 2, channels_of(block, A), A.channels, 2)
+    return tl.load(values + offset, inside, 0.0).to(tl.float32)
+
+
+@triton.jit
+def load_gain(
+    a: tl.tensor, z: tl.tensor, norm: tl.tuple, windows: tl.tuple, corner: tl.tensor, block: tl.tensor, A: tl.constexpr
+) -> tl.tuple:
+    """`gain_of` a block whose activations are `a`, reading those of its neighbours from `z`."""
+    squares = sum_nearby(a * a, 0, A)
+    if A.reach > 0:
+        for other in range(tl.maximum(block - A.reach, 0), tl.minimum(block + A.reach + 1, A.blocks)):
+            if other != block:
+                its_norm = load_norm(norm, channels_of(other, A), A.channels)
+                nearby = rectify(load_corner(z, windows, corner, other, A), its_norm)
+                squares += sum_nearby(nearby * nearby, other - block, A)
+    return gain_of(squares, A)
+
+
+@triton.jit
+def emit_corner(
+    value: tl.tensor,
+    largest: tl.tensor,
+    state: tl.tensor,
+    windows: tl.tuple,
+    corner: tl.tensor,
+    block: tl.tensor,
+    A: tl.constexpr,
+) -> tl.tensor:
+    """Store a corner of the state, if that is kept, and return the window's largest so far. No state is negative."""
+    offset, inside = address(windows, corner // 2, corner % 2, channels_of(block, A), A.channels, 2)
+    if state is not None:
+        tl.store(state + offset, value, inside)
+    return tl.maximum(largest, tl.where(inside, value, 0.0), propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def store_pooled(largest: tl.tensor, pooled: tl.tensor, windows: tl.tuple, block: tl.tensor, A: tl.constexpr) -> None:
+    offset, inside = address(windows, 0, 0, channels_of(block, A), A.channels, 1)
+    tl.store(pooled + offset, largest, inside)
+
+
+@sized_kernel
+def activate_kernel(
+    z: tl.tensor,
+    norm: tl.tuple,
+    state: tl.tensor,
+    pooled: tl.tensor,
+    batch: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    A: tl.constexpr,
+    WINDOWS: tl.constexpr,
+) -> None:
+    """A program owns a tile of windows and a block of channels."""
+    windows = locate(tl.program_id(0) // A.blocks, batch, height, width, WINDOWS)
+    block = tl.program_id(0) % A.blocks
+    loaded_norm = load_norm(norm, channels_of(block, A), A.channels)
+    largest = tl.zeros((WINDOWS, A.block), tl.float32)
+    for corner in range(4):
+        a = rectify(load_corner(z, windows, corner, block, A), loaded_norm)
+        if A.has_lrn:
+            a *= load_gain(a, z, norm, windows, corner, block, A)[0]
+        largest = emit_corner(a, largest, state, windows, corner, block, A)
+    store_pooled(largest, pooled, windows, block, A)
+
+
+def activation_for(channels: int, lrn: LocalNorm | None, like: Tensor, widest: int = WIDEST) -> Activation:
+    tf32 = arithmetic_for(like.dtype, like.device) != "ieee" and has_tf32(like.device)
+    return describe(channels, lrn, like.dtype, tf32, widest)
+
+
+def norm_argument(norm: BatchNorm) -> tuple[Tensor, Tensor, Tensor, Tensor, float]:
+    return (*norm[:4], float(norm.eps))
+
+
+def fresh_outputs(like: Tensor, channels: int, keep_state: bool) -> tuple[Tensor | None, Tensor]:
+    batch, _, height, width = like.shape
+    state = fresh((batch, channels, height, width), like) if keep_state else None
+    return state, fresh((batch, channels, blocks(height, 2), blocks(width, 2)), like)
+
+
+def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool) -> tuple[Tensor | None, Tensor]:
+    size, windows = measure(z)
+    activation = activation_for(z.shape[1], lrn, z)
+    tiling = choose("activate", arithmetic_for(z.dtype, z.device), z.device, windows)
+    state, pooled = fresh_outputs(z, activation.channels, keep_state)
+    programs = blocks(windows, tiling.windows) * activation.blocks
+    arguments = (dense(z), norm_argument(norm), state, pooled, *size, activation, tiling.windows)
+    launch(activate_kernel, programs, z.device, *arguments, warps=tiling.warps, stages=tiling.stages)
+    return state, pooled

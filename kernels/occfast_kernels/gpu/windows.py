@@ -1,0 +1,53 @@
+"""Finding pixels. A tile's rows are 2x2 pooling windows, numbered in the order of the pooled map's pixels.
+
+A window's four pixels are its corners, numbered 0 to 3 in row order. On an odd side, some lie outside the image.
+"""
+
+import triton
+import triton.language as tl
+
+# Sizes are run-time values, so that a new batch or image size compiles nothing.
+sized_kernel = triton.jit(do_not_specialize=["batch", "height", "width"])
+
+
+@triton.jit
+def locate(tile: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor, WINDOWS: tl.constexpr) -> tl.tuple:
+    """The image, row and column of each window in a tile, as (WINDOWS, 1), followed by the height and width."""
+    window = (tile * WINDOWS + tl.arange(0, WINDOWS)).to(tl.uint32)[:, None]
+    rows, columns = tl.cast((height + 1) // 2, tl.uint32), tl.cast((width + 1) // 2, tl.uint32)
+    image, row, column = window // columns // rows, window // columns % rows, window % columns
+    # Past the batch's end, a row far above the image fails the test that every access makes anyway.
+    row = tl.where(image < batch, row.to(tl.int32), -(2**29))
+    return image, row, column.to(tl.int32), height, width
+
+
+@triton.jit
+def address(
+    windows: tl.tuple,
+    down: tl.tensor,
+    across: tl.tensor,
+    channel: tl.tensor,
+    CHANNELS: tl.constexpr,
+    SIDE: tl.constexpr,
+) -> tl.tuple:
+    """The offset of `channel` in the pixel `down` and `across` from each window's first, and whether it exists.
+
+    The map has SIDE x SIDE pixels a window: 2 for the cell's own size, 1 for the pooled size.
+    """
+    image, row, column, height, width = windows
+    rows = (height * SIDE + 1) // 2
+    columns = (width * SIDE + 1) // 2
+    first = (image.to(tl.int64) * rows + row * SIDE) * columns + column * SIDE
+    offset = first * CHANNELS + ((tl.cast(down, tl.int64) * columns + across) * CHANNELS + channel)
+    # As an unsigned number, a negative coordinate is too large.
+    inside = ((row * SIDE + down).to(tl.uint32) < rows) & ((column * SIDE + across).to(tl.uint32) < columns)
+    return offset, inside & (channel < CHANNELS)
+
+
+@triton.jit
+def split_corners(tile: tl.tensor) -> tl.tuple:
+    """Split (windows, 4 * channels) into the four corners. In a tensor core's layout, no value changes thread."""
+    left, right = tl.split(tl.permute(tl.reshape(tile, (tile.shape[0], 2, 2, tile.shape[1] // 4)), (0, 3, 1, 2)))
+    top_left, bottom_left = tl.split(left)
+    top_right, bottom_right = tl.split(right)
+    return top_left, top_right, bottom_left, bottom_right
