@@ -2,8 +2,9 @@
 
 import torch
 
-# How many times PyTorch's own error a kernel may make. Winograd's transforms use most of it.
-FACTOR = 5
+# How many times PyTorch's own error a kernel may make. Winograd's transforms make about five times its norm, and
+# gather it in the corners of their tiles, which doubles the largest value again.
+NORM_FACTOR, LARGEST_FACTOR = 8, 16
 
 
 def assert_as_precise(got, plain, exact, name="result"):
@@ -17,7 +18,7 @@ def assert_as_precise(got, plain, exact, name="result"):
         return
     rounding = torch.finfo(plain.dtype).eps
     got, plain, exact = (value.detach().cpu().double().flatten() for value in (got, plain, exact))
-    for measure, order in (("norm", 2), ("largest value", torch.inf)):
+    for measure, order, factor in (("norm", 2, NORM_FACTOR), ("largest value", torch.inf, LARGEST_FACTOR)):
         error, own, size = (torch.linalg.vector_norm(value, order) for value in (got - exact, plain - exact, exact))
-        bound = FACTOR * max(own, rounding * size)
+        bound = factor * max(own, rounding * size)
         assert error <= bound, f"{name}: the {measure} of the error is {error:.2e} of {size:.2e}; allowed {bound:.2e}"

@@ -115,6 +115,28 @@ def store_first(at: Pointer, value: Vector, count: int) -> None:
         _store_masked(at, value, first_lanes(count))
 
 
+def _strided(builder: Any, at: Any, stride: Any) -> Any:
+    offsets = builder.mul(
+        ir.VectorType(stride.type, LANES)([4 * lane for lane in range(LANES)]), broadcast(builder, stride)
+    )
+    addresses = builder.add(broadcast(builder, builder.ptrtoint(at, stride.type)), offsets)
+    return builder.inttoptr(addresses, ir.VectorType(at.type, LANES))
+
+
+@instruction(vector_type, pointer_type, types.intp, mask_type)
+def load_strided(builder: Any, at: Any, stride: Any, mask: Any) -> Any:
+    """Load `at[lane * stride]` into the lanes of the mask, and zero into the others. Slow."""
+    name = f"llvm.masked.gather.{_SUFFIX}.v{LANES}p0"
+    return call(builder, name, FLOATS, _strided(builder, at, stride), INT32(4), mask, FLOATS(None))
+
+
+@instruction(types.void, pointer_type, types.intp, vector_type, mask_type)
+def store_strided(builder: Any, at: Any, stride: Any, value: Any, mask: Any) -> None:
+    """Store the lanes of the mask at `at[lane * stride]`. Slow."""
+    name = f"llvm.masked.scatter.{_SUFFIX}.v{LANES}p0"
+    call(builder, name, ir.VoidType(), value, _strided(builder, at, stride), INT32(4), mask)
+
+
 @instruction(types.void, pointer_type)
 def prefetch(builder: Any, at: Any) -> None:
     """Start to bring a cache line into the second-level cache. Any address is safe."""

@@ -1,0 +1,99 @@
+"""The launchers that apply the activation to a stored z. Each part owns a run of tiles."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from occfast_kernels.cell import BatchNorm, LocalNorm
+from occfast_kernels.cpu import memory
+from occfast_kernels.cpu.blt.activation import (
+    SUM_XY,
+    SUM_Y,
+    Activation,
+    activate_tile,
+    activate_tile_backward,
+    prepare_workspace,
+    workspace_size,
+)
+from occfast_kernels.cpu.blt.tensors import dense, empty_maps, empty_states, grid_of, maps_of
+from occfast_kernels.cpu.blt.tiles import Grid, Maps, corner, locate
+from occfast_kernels.cpu.compiling import kernel, routine
+from occfast_kernels.cpu.threads import count_parts, run_parts, share
+from occfast_kernels.cpu.vector import pointer
+
+
+class _Job(NamedTuple):
+    """In the backward kernel, `state` and `pooled` are their gradients."""
+
+    grid: Grid
+    activation: Activation
+    z: Maps
+    state: Maps
+    pooled: Maps
+    scratch: int
+    scratch_size: int
+
+
+def _plan(
+    z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, state: Tensor | None, pooled: Tensor | None
+) -> tuple[int, _Job]:
+    grid, activation = grid_of(z), Activation.of(norm, lrn)
+    parts, size = count_parts(grid.tiles // 8), workspace_size(activation)
+    maps = maps_of(z), maps_of(state), maps_of(pooled, halved=True)
+    return parts, _Job(grid, activation, *maps, memory.scratch(parts * size), size)
+
+
+@routine
+def _activate_part(part: int, parts: int, job: _Job) -> None:
+    workspace = pointer(job.scratch) + part * job.scratch_size
+    prepare_workspace(workspace, job.activation)
+    first, last = share(job.grid.tiles, part, parts)
+    for index in range(first, last):
+        tile = locate(job.grid, index)
+        activate_tile(
+            workspace, job.activation, tile, corner(job.z, tile), job.z.width, job.z.channels, job.state, job.pooled
+        )
+
+
+@kernel
+def _activate(parts: int, job: _Job) -> None:
+    run_parts(_activate_part, parts, job)
+
+
+def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool) -> tuple[Tensor | None, Tensor]:
+    z = dense(z)
+    state, pooled = empty_states(z.shape[0], z.shape[1], grid_of(z), keep_state)
+    _activate(*_plan(z, norm, lrn, state, pooled))
+    return state, pooled
+
+
+@routine
+def _activate_backward_part(part: int, parts: int, work: tuple[_Job, Maps, NDArray[np.float64]]) -> None:
+    job, grad_y, sums = work
+    workspace, stride = pointer(job.scratch) + part * job.scratch_size, job.activation.stride
+    prepare_workspace(workspace, job.activation)
+    first, last = share(job.grid.tiles, part, parts)
+    for index in range(first, last):
+        activate_tile_backward(workspace, job.activation, locate(job.grid, index), job.z, job.state, job.pooled, grad_y)
+        for channel in range(job.z.channels):
+            sums[part, 0, channel] += workspace[SUM_Y * stride + channel]
+            sums[part, 1, channel] += workspace[SUM_XY * stride + channel]
+
+
+@kernel
+def _activate_backward(parts: int, work: tuple[_Job, Maps, NDArray[np.float64]]) -> None:
+    run_parts(_activate_backward_part, parts, work)
+
+
+def activate_backward(
+    z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, grad_state: Tensor | None, grad_pooled: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    z, grad_y, channels = dense(z), empty_maps(*z.shape), z.shape[1]
+    grad_state, grad_pooled = (None if gradient is None else dense(gradient) for gradient in (grad_state, grad_pooled))
+    parts, job = _plan(z, norm, lrn, grad_state, grad_pooled)
+    sums = np.zeros((parts, 2, channels + 16))  # The spare columns keep the parts off each other's cache lines.
+    _activate_backward(parts, (job, maps_of(grad_y), sums))
+    return grad_y, torch.from_numpy(sums[..., :channels].sum(0).astype(np.float32))

@@ -1,0 +1,90 @@
+"""The matrix product at the heart of every convolution, tiled into vector registers."""
+
+from typing import Any
+
+from numba.core import cgutils, types
+
+from occfast_kernels.cpu.compiling import routine
+from occfast_kernels.cpu.host import LANES, REGISTERS
+from occfast_kernels.cpu.lowering import FLOATS, broadcast, instruction, pointer_type
+from occfast_kernels.cpu.vector import Pointer
+
+# A register tile has up to three vectors in each row, and leaves a quarter of the registers for the operands.
+ROWS = REGISTERS // 4
+
+_MATRIX = (pointer_type, types.intp)
+
+
+def _register_tile(vectors: int) -> Any:
+    """Define the instruction that computes `ROWS` rows and `vectors` vectors of `multiply`."""
+
+    def emit(
+        builder: Any, out: Any, out_row: Any, a: Any, a_row: Any, a_step: Any, b: Any, b_row: Any, depth: Any, add: Any
+    ) -> None:
+        index = depth.type
+
+        def vector_at(matrix: Any, row: Any, stride: Any, vector: int) -> Any:
+            offset = builder.add(builder.mul(row, stride), index(vector * LANES))
+            return builder.bitcast(builder.gep(matrix, [offset]), FLOATS.as_pointer())
+
+        places = [(row, vector) for row in range(ROWS) for vector in range(vectors)]
+        sums = {place: cgutils.alloca_once_value(builder, FLOATS(None)) for place in places}
+        rows_of_a = [builder.gep(a, [builder.mul(index(row), a_row)]) for row in range(ROWS)]
+        with cgutils.for_range(builder, depth) as loop:
+            right = [builder.load(vector_at(b, loop.index, b_row, vector), align=4) for vector in range(vectors)]
+            for row in range(ROWS):
+                left = broadcast(builder, builder.load(builder.gep(rows_of_a[row], [builder.mul(loop.index, a_step)])))
+                for vector in range(vectors):
+                    term, total = builder.fmul(left, right[vector], flags=["contract"]), sums[row, vector]
+                    builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        targets = {(row, vector): vector_at(out, index(row), out_row, vector) for row, vector in places}
+        with builder.if_then(add):
+            for place in places:
+                builder.store(
+                    builder.fadd(builder.load(sums[place]), builder.load(targets[place], align=4)), sums[place]
+                )
+        for place in places:
+            builder.store(builder.load(sums[place]), targets[place], align=4)
+
+    return instruction(types.void, *_MATRIX, *_MATRIX, types.intp, *_MATRIX, types.intp, types.boolean)(emit)
+
+
+_one_wide, _two_wide, _three_wide = (_register_tile(vectors) for vectors in (1, 2, 3))
+
+
+def whole_rows(count: int) -> int:
+    """Round a number of rows up to whole register tiles."""
+    return -(-count // ROWS) * ROWS
+
+
+@routine
+def multiply(
+    out: Pointer,
+    out_row: int,
+    a: Pointer,
+    a_row: int,
+    a_step: int,
+    b: Pointer,
+    b_row: int,
+    shape: tuple[int, int, int],
+    add: bool,
+) -> None:
+    """out[i, j] = the sum over k of a[i * a_row + k * a_step] * b[k, j], plus the old out[i, j] if `add`.
+
+    `shape` counts i, j and k. Rows are rounded up to `ROWS` and columns to `LANES`: the buffers must have that room,
+    and what they hold there reaches only the same room in `out`.
+    """
+    rows, columns, depth = shape
+    column = 0
+    while column < columns:
+        left = (columns - column + LANES - 1) // LANES
+        vectors = 2 if left == 4 else min(left, 3)
+        for row in range(0, rows, ROWS):
+            target, source = out + (row * out_row + column), a + row * a_row
+            if vectors == 3:
+                _three_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+            elif vectors == 2:
+                _two_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+            else:
+                _one_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+        column += vectors * LANES

@@ -1,0 +1,82 @@
+"""The geometry that all kernels share: channels-last maps, cut into tiles of 4x4 pixels."""
+
+from typing import NamedTuple
+
+from occfast_kernels.cpu.compiling import piece
+from occfast_kernels.cpu.host import LANES
+from occfast_kernels.cpu.vector import Pointer, load, pointer, store_first
+
+SIDE = 4
+PIXELS = SIDE * SIDE
+
+
+class Grid(NamedTuple):
+    """The size of a layer, and its number of tiles in the whole batch."""
+
+    height: int
+    width: int
+    tiles: int
+
+
+class Maps(NamedTuple):
+    """A dense (N, height, width, channels) array, laid over a grid. The address is 0 where it is absent.
+
+    With `halved` 1 it has half the grid's size, rounded up, and its pixels sit on the grid's even rows and columns.
+    """
+
+    address: int
+    height: int
+    width: int
+    channels: int
+    halved: int
+
+
+class Tile(NamedTuple):
+    """A tile's place on the grid, and how many of its rows and columns lie inside."""
+
+    image: int
+    top: int
+    left: int
+    rows: int
+    columns: int
+
+
+def count_tiles(images: int, height: int, width: int) -> int:
+    return images * -(-height // SIDE) * -(-width // SIDE)
+
+
+def whole_vectors(count: int) -> int:
+    """Round a number of values up to whole vectors."""
+    return -(-count // LANES) * LANES
+
+
+@piece
+def locate(grid: Grid, index: int) -> Tile:
+    across, down = (grid.width + SIDE - 1) // SIDE, (grid.height + SIDE - 1) // SIDE
+    band, column = divmod(index, across)
+    image, row = divmod(band, down)
+    top, left = row * SIDE, column * SIDE
+    return Tile(image, top, left, min(SIDE, grid.height - top), min(SIDE, grid.width - left))
+
+
+@piece
+def offset_of(maps: Maps, image: int, y: int, x: int) -> int:
+    """Where the grid's pixel (y, x) starts in `maps`."""
+    return ((image * maps.height + (y >> maps.halved)) * maps.width + (x >> maps.halved)) * maps.channels
+
+
+@piece
+def corner(maps: Maps, tile: Tile) -> Pointer:
+    """A tile's first pixel."""
+    return pointer(maps.address) + offset_of(maps, tile.image, tile.top, tile.left)
+
+
+@piece
+def store_tile(maps: Maps, tile: Tile, pixels: Pointer, stride: int) -> None:
+    """Copy those of a tile's 16 pixels, `stride` apart, that `maps` has."""
+    target, spacing = corner(maps, tile), 1 + maps.halved
+    for y in range((tile.rows + maps.halved) >> maps.halved):
+        for x in range((tile.columns + maps.halved) >> maps.halved):
+            source, at = pixels + (y * SIDE + x) * spacing * stride, target + (y * maps.width + x) * maps.channels
+            for channel in range(0, maps.channels, LANES):
+                store_first(at + channel, load(source + channel), maps.channels - channel)
