@@ -8,6 +8,12 @@ from typing import Any
 
 _HOMES = {
     "BLT": "occfast.blt.model",
+    "Decision": "occfast.blt.experiments",
+    "LRN": "occfast.blt.config",
+    "State": "occfast.blt.loop",
+    "Trace": "occfast.blt.experiments",
+    "empty_cache": "occfast_kernels.cpu.memory",
+    "sequence_loss": "occfast.blt.loss",
 }
 _PACKAGES = ("data",)
 

@@ -19,6 +19,13 @@ def accumulate(sources: Terms, weights: Terms) -> Tensor:
     return z
 
 
+def moments(z: Tensor) -> Tensor:
+    """Each channel's mean and biased variance over the batch, as (2, C). Zero for an empty batch."""
+    count = max(z[:, 0].numel(), 1)
+    mean = z.sum((0, 2, 3)) / count
+    return torch.stack([mean, (z - mean.view(-1, 1, 1)).square().sum((0, 2, 3)) / count])
+
+
 def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None) -> Tensor:
     """state = LRN(ReLU(BN(z)))."""
     mean, variance, gamma, beta = (values.view(-1, 1, 1) for values in norm[:4])
