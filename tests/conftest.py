@@ -8,7 +8,9 @@ from hypothesis import HealthCheck, settings
 settings.register_profile("occfast", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("occfast")
 
-HAS_TRITON = all(map(importlib.util.find_spec, ["triton", "occfast_kernels.gpu"]))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
 if HAS_TRITON and not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
     from tests.kernels.gpu import strict

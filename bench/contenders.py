@@ -1,0 +1,73 @@
+"""Each way to run a case, with its best settings. A contender turns a model into a function of the images."""
+
+import io
+import os
+import warnings
+
+import torch
+
+from bench.peers import Plain, Tuned
+
+# With these, glibc never hands memory back, and so the peers never wait for fresh pages.
+PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
+
+# OpenVINO and ONNX Runtime send telemetry unless told otherwise.
+os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")
+
+
+def _compiled(model, x):
+    options = {} if model.training else {"freezing": True}
+    return torch.compile(Tuned(model), fullgraph=True, dynamic=False, options=options)
+
+
+def _as_onnx(model, x):
+    with warnings.catch_warnings(action="ignore"):
+        return torch.onnx.export(Tuned(model), (x,), input_names=["x"], verbose=False).model_proto.SerializeToString()
+
+
+def _onnx_runtime(model, x):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(_as_onnx(model, x), options, ["CPUExecutionProvider"])
+    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
+def _openvino(model, x):
+    """Large batches run as small ones on one stream a thread, which stay in cache."""
+    import openvino
+
+    chunk = max(size for size in (1, 2, 4) if len(x) % size == 0)
+    streams = min(torch.get_num_threads(), len(x) // chunk)
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "NUM_STREAMS": streams,
+    }
+    compiled = core.compile_model(core.read_model(io.BytesIO(_as_onnx(model, x[:chunk]))), "CPU", settings)
+    if streams == 1 and chunk == len(x):
+        request = compiled.create_infer_request()
+        return lambda x: torch.from_numpy(request.infer(x.numpy(), share_inputs=True, share_outputs=True)[0])
+    queue = openvino.AsyncInferQueue(compiled, 2 * streams)
+    queue.set_callback(lambda request, rows: rows.copy_(torch.from_numpy(request.get_output_tensor().data)))
+
+    def run(x):
+        logits = torch.empty(len(x), model.config.steps, model.config.num_classes)
+        for images, rows in zip(x.split(chunk), logits.split(chunk), strict=True):
+            queue.start_async(images.numpy(), rows, share_inputs=True)
+        queue.wait_all()
+        return logits
+
+    return run
+
+
+CONTENDERS = {
+    "occfast": lambda model, x: model,
+    "plain eager": lambda model, x: Plain(model),
+    "tuned eager": lambda model, x: Tuned(model),
+    "torch.compile": _compiled,
+    "ONNX Runtime": _onnx_runtime,
+    "OpenVINO": _openvino,
+}
