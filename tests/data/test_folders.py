@@ -6,6 +6,8 @@ from occfast.data import read_images
 
 GREY = np.arange(24, dtype=np.uint8).reshape(4, 6) * 10
 COLOUR = np.stack([GREY, 255 - GREY, GREY // 2], axis=-1)
+PALETTE = Image.fromarray(GREY // 10)
+PALETTE.putpalette(COLOUR.tobytes())
 
 
 def save(path, image=GREY, **options):
@@ -44,7 +46,7 @@ def test_clutter_is_left_out_and_links_are_followed_once(tmp_path):
         ("bits.png", GREY > 100, (GREY > 100) * 255),
         ("grey_as_rgb.png", Image.fromarray(GREY).convert("RGB"), GREY),
         ("grey_alpha.png", Image.fromarray(GREY).convert("LA"), GREY),
-        ("palette.gif", Image.fromarray(COLOUR).quantize(), COLOUR),
+        ("palette.gif", PALETTE, COLOUR),
         ("cmyk.tif", Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
         ("alpha.png", np.dstack([COLOUR, (GREY > 100) * np.uint8(255)]), np.where(GREY[..., None] > 100, COLOUR, 255)),
     ],
