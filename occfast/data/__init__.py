@@ -2,6 +2,7 @@
 
 from occfast.data.digits import SHIPPED_DIGITS, Digits, read_digits
 from occfast.data.folders import Images, read_images
+from occfast.data.inspecting import Summary, save_preview, summarise
 from occfast.data.os_mnist import OSMNIST, Masks
 from occfast.data.scenes import Batch, Details, Scenes, to_float
 
@@ -14,7 +15,10 @@ __all__ = [
     "Images",
     "Masks",
     "Scenes",
+    "Summary",
     "read_digits",
     "read_images",
+    "save_preview",
+    "summarise",
     "to_float",
 ]

@@ -1,6 +1,8 @@
 """Checks of the arguments that several data sets share."""
 
 import numbers
+import os
+from pathlib import Path
 
 
 def whole_number(name: str, value: int, least: int, most: int | None = None) -> int:
@@ -9,3 +11,10 @@ def whole_number(name: str, value: int, least: int, most: int | None = None) -> 
         allowed = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise ValueError(f"{name} must be a whole number {allowed}, got {value!r}")
     return int(value)
+
+
+def existing_folder(root: str | os.PathLike[str]) -> Path:
+    folder = Path(root).expanduser()
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{root} is not a folder")
+    return folder

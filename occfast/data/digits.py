@@ -37,7 +37,12 @@ def idx_names(train: bool) -> tuple[str, str]:
 
 def read_digits(root: str | os.PathLike[str] = SHIPPED_DIGITS, train: bool = True) -> Digits:
     """Read a split of MNIST or Fashion-MNIST from its IDX files, compressed or not, in `root` or torchvision's tree."""
-    image_file, label_file = _find_split(Path(root).expanduser(), train)
+    if not (files := find_digits(Path(root).expanduser(), train)):
+        raise FileNotFoundError(
+            f"{root} does not hold {' and '.join(idx_names(train))}, with or without .gz: "
+            "put them there, or fetch them with `occfast data download mnist`"
+        )
+    image_file, label_file = files
     images, labels = _read_idx(image_file, dimensions=3), _read_idx(label_file, dimensions=1)
     if images.shape[1:] != (DIGIT_SIZE, DIGIT_SIZE):
         raise ValueError(f"{image_file} holds images of {images.shape[1]}x{images.shape[2]} pixels, not 28x28")
@@ -46,15 +51,13 @@ def read_digits(root: str | os.PathLike[str] = SHIPPED_DIGITS, train: bool = Tru
     return Digits(images.copy(), labels.astype(np.int64))
 
 
-def _find_split(root: Path, train: bool) -> tuple[Path, Path]:
+def find_digits(root: Path, train: bool) -> tuple[Path, Path] | None:
+    """The files of a split's images and labels, if `root` has both."""
     for place in _PLACES:
         images, labels = (_find_file(root / place, name) for name in idx_names(train))
         if images and labels:
             return images, labels
-    raise FileNotFoundError(
-        f"{root} does not hold {' and '.join(idx_names(train))}, with or without .gz: "
-        "put them there, or fetch them with `occfast data download`"
-    )
+    return None
 
 
 def _find_file(folder: Path, name: str) -> Path | None:

@@ -11,12 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from occfast.data.checks import existing_folder
+from occfast.progress import progress_bar
+
 Size = int | tuple[int, int]
 
 # HEIC needs a plug-in for Pillow. It is listed so that such a file is named in an error rather than left out.
 _IMAGE_NAME = re.compile(r".*\.(png|jpe?g|jfif|jp2|bmp|gif|tiff?|tga|webp|avif|heic|p[bgpn]m)", re.IGNORECASE)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 _WHITE_LEVELS = {"I": 65535, "F": 1}
+_MANY = 20_000  # Fewer small images take a second or two, which needs no progress bar.
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,13 @@ def read_images(root: str | os.PathLike[str], size: Size | None = None, colour: 
     `size` is (height, width), or one number for both; without it, all images must have the same size.
     `colour=None` gives colour if any pixel has some, and grey otherwise.
     """
-    folder = Path(root).expanduser()
+    folder = existing_folder(root)
     names = list_images(folder)
     return Images(decode_images([folder / name for name in names], size, colour), tuple(names))
 
 
 def list_images(root: Path) -> list[str]:
     """The paths of all images under `root`, relative to it and in natural order. There is at least one."""
-    if not root.is_dir():
-        raise FileNotFoundError(f"{root} is not a folder")
     names = list(_walk(root, "", ()))
     if not names:
         raise ValueError(f"{root} holds no images (PNG, JPEG, TIFF, BMP, PGM and the like)")
@@ -61,6 +63,10 @@ def list_folder(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         shown = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS]
     return sorted(shown, key=lambda entry: natural_order(entry.name))
+
+
+def is_image_name(name: str) -> bool:
+    return bool(_IMAGE_NAME.fullmatch(name))
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -75,18 +81,20 @@ def decode_images(
     """Decode image files into uint8 (N, H, W) or (N, H, W, 3). `size` and `colour` are as in `read_images`."""
     shape = None if size is None else _checked_size(size)
     pixels: NDArray[np.uint8] = np.empty(0, np.uint8)
-    for index, path in enumerate(paths):
-        image = _decode(path, shape, colour)
-        if index == 0:
-            pixels = np.empty((len(paths), *image.shape), np.uint8)
-        elif image.shape[:2] != pixels.shape[1:3]:
-            raise ValueError(
-                f"{path} is {_in_words(image.shape)}, but {paths[0]} is {_in_words(pixels.shape[1:])}: "
-                "give a size to resize all images to"
-            )
-        if image.shape[2] > pixels.shape[3]:
-            pixels = pixels.repeat(3, axis=3)
-        pixels[index] = image
+    with progress_bar("Reading images", len(paths), shown=len(paths) >= _MANY) as advance:
+        for index, path in enumerate(paths):
+            image = _decode(path, shape, colour)
+            if index == 0:
+                pixels = np.empty((len(paths), *image.shape), np.uint8)
+            elif image.shape[:2] != pixels.shape[1:3]:
+                raise ValueError(
+                    f"{path} is {_in_words(image.shape)}, but {paths[0]} is {_in_words(pixels.shape[1:])}: "
+                    "give a size to resize all images to"
+                )
+            if image.shape[2] > pixels.shape[3]:
+                pixels = pixels.repeat(3, axis=3)
+            pixels[index] = image
+            advance(1)
     return pixels[..., 0] if pixels.shape[-1] == 1 else pixels
 
 
@@ -97,7 +105,7 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[st
     for entry in list_folder(folder):
         if entry.is_dir():
             yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
-        elif _IMAGE_NAME.fullmatch(entry.name):
+        elif is_image_name(entry.name):
             yield prefix + entry.name
 
 

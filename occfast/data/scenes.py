@@ -36,15 +36,34 @@ def to_float(images: Tensor) -> Tensor:
     return images.to(torch.float32, copy=True).div_(255)
 
 
+def stack_eyes(pixels: NDArray[np.uint8]) -> Tensor:
+    """Turn (N, eyes, H, W, colours) into (N, eyes * colours, H, W)."""
+    count, eyes, height, width, colours = pixels.shape
+    channels_first = np.ascontiguousarray(pixels.transpose(0, 1, 4, 2, 3))
+    return torch.from_numpy(channels_first.reshape(count, eyes * colours, height, width))
+
+
+def split_eyes(images: Tensor, stereo: bool) -> NDArray[np.uint8]:
+    """The inverse of `stack_eyes`, without the last axis for grey images, as Pillow and matplotlib take them."""
+    pixels = images.unflatten(1, (1 + stereo, -1)).permute(0, 1, 3, 4, 2)
+    return pixels.squeeze(-1).numpy()
+
+
+def split_name(train: bool) -> str:
+    return "train" if train else "test"
+
+
 class Scenes(Dataset[tuple[Tensor, int]], abc.ABC):
     """A data set of (image, label), where an image is float32 (C, H, W) in [0, 1].
 
-    `classes` names the labels, `image_shape` is (C, H, W), and `stereo` says whether C holds two eyes.
+    `classes` names the labels, `image_shape` is (C, H, W), `stereo` says whether C holds two eyes, and `train` which
+    split this is.
     """
 
     classes: tuple[str, ...]
     image_shape: tuple[int, int, int]
     stereo: bool
+    train: bool
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
