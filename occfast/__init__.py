@@ -15,7 +15,7 @@ _HOMES = {
     "empty_cache": "occfast_kernels.cpu.memory",
     "sequence_loss": "occfast.blt.loss",
 }
-_PACKAGES = ("data",)
+_PACKAGES = ("data", "study")
 
 __all__ = [*_HOMES, *_PACKAGES]
 

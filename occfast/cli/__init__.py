@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from occfast.cli import demo
+
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
@@ -44,4 +46,5 @@ def _options(
     """Fast networks that recognise occluded objects."""
 
 
-# The commands, in the order of the help page, such as `app.command()(demo.demo)`.
+# The commands, in the order of the help page.
+app.command()(demo.demo)

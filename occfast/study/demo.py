@@ -1,0 +1,88 @@
+"""The demo: a feedforward and a recurrent network learn to read occluded digits."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from occfast.blt.model import BLT
+from occfast.data import OSMNIST, SHIPPED_DIGITS, save_preview
+from occfast.storage import atomic_path
+from occfast.study.evaluation import Evaluation, evaluate
+from occfast.study.figures import draw_corrections
+from occfast.study.training import Recipe, Training, train
+
+_VERSION = 1
+_FILES = ("results.json", "scenes.png", "corrections.png")
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What came out, by the name of the model; `print` shows it."""
+
+    folder: Path
+    trainings: dict[str, Training]
+    evaluations: dict[str, Evaluation]
+
+    def __str__(self) -> str:
+        training, recurrent = self.trainings["BLT"], self.evaluations["BLT"]
+        corrected, reverted = (flags.double().mean() for flags in (recurrent.corrected, recurrent.reverted))
+        errors = {name: evaluation.error for name, evaluation in self.evaluations.items()}
+        return "\n".join(
+            [
+                f"Error on {len(recurrent.labels):,} test scenes, after {training.images:,} training scenes:",
+                "",
+                "Model" + "".join(f"  Step {step + 1}" for step in range(len(recurrent.error))),
+                *(f"{name:5}" + "".join(f"{error:8.3f}" for error in steps) for name, steps in errors.items()),
+                "",
+                f"BLT corrected its first guess on {corrected:.1%} of the scenes, and spoiled it on {reverted:.1%}.",
+                f"Back end: {training.backend}",
+                f"Wrote {', '.join(_FILES)} in {self.folder}",
+            ]
+        )
+
+
+def run_demo(out: str | os.PathLike[str], recipe: Recipe, device: str | None = None) -> Demo:
+    """Train B and BLT alike on stereo scenes of the shipped digits, and write their errors and two pictures to `out`.
+
+    By default it runs on a CUDA GPU if there is one.
+    """
+    place, folder = _choose_device(device), Path(out).expanduser()
+    results_file, scenes_file, corrections_file = (folder / name for name in _FILES)
+    training_scenes = OSMNIST(SHIPPED_DIGITS, seed=recipe.seed, fresh=True)
+    test_scenes = OSMNIST(SHIPPED_DIGITS, train=False, scenes_per_digit=2)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_preview(test_scenes, scenes_file)
+
+    trainings, evaluations = {}, {}
+    for name in ("B", "BLT"):
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(recipe.seed)
+            model = BLT.variant(name).to(place)
+        trainings[name] = train(model, training_scenes, recipe, title=f"Training {name:3}")
+        evaluations[name] = evaluate(model, test_scenes, title=f"Testing  {name:3}")
+
+    results = {
+        "format_version": _VERSION,
+        "backend": trainings["BLT"].backend,
+        "seed": recipe.seed,
+        "training_scenes": trainings["BLT"].images,
+        "test_scenes": len(test_scenes),
+        "models": {name: {"error": evaluations[name].error, "seconds": trainings[name].seconds} for name in trainings},
+    }
+    with atomic_path(results_file) as temporary:
+        temporary.write_text(json.dumps(results, indent=2) + "\n")
+    with atomic_path(corrections_file) as temporary:
+        draw_corrections(test_scenes, evaluations["BLT"]).savefig(temporary)
+    return Demo(folder, trainings, evaluations)
+
+
+def _choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
+        raise ValueError(f"device must be one that this machine has, such as 'cpu', got {name!r}") from error

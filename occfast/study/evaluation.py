@@ -1,0 +1,62 @@
+"""A model's answers to a whole data set, and what follows from them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from occfast.blt.model import BLT
+from occfast.data.checks import whole_number
+from occfast.data.scenes import Scenes
+from occfast.progress import progress_bar
+from occfast.study.feeding import check_fit, fetch
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`logits` (N, T, classes) and `labels` (N,), on the CPU and in the order of the set."""
+
+    logits: Tensor
+    labels: Tensor
+
+    @property
+    def right(self) -> Tensor:
+        """Bool (N, T): whether each step's guess is the label."""
+        return (self.logits.argmax(-1) == self.labels[:, None]) & ~self.logits.isnan().any(-1)
+
+    @property
+    def error(self) -> list[float]:
+        """The share of wrong guesses at each step."""
+        return [wrong / len(self.labels) for wrong in (~self.right).sum(0).tolist()]
+
+    @property
+    def corrected(self) -> Tensor:
+        """Bool (N,): the first guess is wrong and the last is right."""
+        return self.right[:, -1] & ~self.right[:, 0]
+
+    @property
+    def reverted(self) -> Tensor:
+        """Bool (N,): the first guess is right and the last is wrong."""
+        return self.right[:, 0] & ~self.right[:, -1]
+
+
+def evaluate(
+    model: BLT, scenes: Scenes, *, batch_size: int = 500, title: str = "Testing", progress: bool = True
+) -> Evaluation:
+    """Run a model in eval mode on every scene. It returns to the mode that it was in."""
+    check_fit(model, scenes)
+    spans = scenes.spans(whole_number("batch_size", batch_size, 1))
+    modes = {module: module.training for module in model.modules()}
+    logits, labels = [], []
+    model.eval()
+    try:
+        with torch.no_grad(), progress_bar(title, len(scenes), progress) as advance:
+            for span in spans:
+                images, targets = fetch(model, scenes, span)
+                logits.append(model(images).cpu())
+                labels.append(targets.cpu())
+                advance(len(targets))
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    return Evaluation(torch.cat(logits), torch.cat(labels))
