@@ -16,7 +16,7 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm
 from occfast_kernels.gpu.maps import block_for, blocks, dense, fresh, launch, measure
 from occfast_kernels.gpu.tiling import arithmetic_for, choose, has_tf32
-from occfast_kernels.gpu.windows import address, locate, sized_kernel
+from occfast_kernels.gpu.windows import address, locate, sized_kernel, zeros
 
 # The most channels that one tile holds. In a wider layer, LRN reads the neighbouring blocks from memory.
 WIDEST = 64
@@ -123,25 +123,29 @@ def load_gain(
 
 
 @triton.jit
-def emit_corner(
-    value: tl.tensor,
-    largest: tl.tensor,
+def activate_corners(
+    corners: tl.tuple,
+    z: tl.tensor,
+    norm: tl.tuple,
     state: tl.tensor,
+    pooled: tl.tensor,
     windows: tl.tuple,
-    corner: tl.tensor,
     block: tl.tensor,
     A: tl.constexpr,
-) -> tl.tensor:
-    """Store a corner of the state, if that is kept, and return the window's largest so far. No state is negative."""
-    offset, inside = address(windows, corner // 2, corner % 2, channels_of(block, A), A.channels, 2)
-    if state is not None:
-        tl.store(state + offset, value, inside)
-    return tl.maximum(largest, tl.where(inside, value, 0.0), propagate_nan=tl.PropagateNan.ALL)
-
-
-@triton.jit
-def store_pooled(largest: tl.tensor, pooled: tl.tensor, windows: tl.tuple, block: tl.tensor, A: tl.constexpr) -> None:
-    offset, inside = address(windows, 0, 0, channels_of(block, A), A.channels, 1)
+) -> None:
+    """Store the state, if it is kept, and the pooled state. `z` is needed only where LRN reaches past the block."""
+    channel = channels_of(block, A)
+    loaded_norm = load_norm(norm, channel, A.channels)
+    largest = zeros(windows, A.block)  # no state is negative
+    for corner in tl.static_range(4):
+        a = rectify(corners[corner], loaded_norm)
+        if A.has_lrn:
+            a *= load_gain(a, z, norm, windows, corner, block, A)[0]
+        offset, inside = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
+        if state is not None:
+            tl.store(state + offset, a, inside)
+        largest = tl.maximum(largest, tl.where(inside, a, 0.0), propagate_nan=tl.PropagateNan.ALL)
+    offset, inside = address(windows, 0, 0, channel, A.channels, 1)
     tl.store(pooled + offset, largest, inside)
 
 
@@ -160,14 +164,14 @@ def activate_kernel(
     """A program owns a tile of windows and a block of channels."""
     windows = locate(tl.program_id(0) // A.blocks, batch, height, width, WINDOWS)
     block = tl.program_id(0) % A.blocks
-    loaded_norm = load_norm(norm, channels_of(block, A), A.channels)
-    largest = tl.zeros((WINDOWS, A.block), tl.float32)
-    for corner in range(4):
-        a = rectify(load_corner(z, windows, corner, block, A), loaded_norm)
-        if A.has_lrn:
-            a *= load_gain(a, z, norm, windows, corner, block, A)[0]
-        largest = emit_corner(a, largest, state, windows, corner, block, A)
-    store_pooled(largest, pooled, windows, block, A)
+    # All four loads come before any store, so that they are in flight together.
+    corners = (
+        load_corner(z, windows, 0, block, A),
+        load_corner(z, windows, 1, block, A),
+        load_corner(z, windows, 2, block, A),
+        load_corner(z, windows, 3, block, A),
+    )
+    activate_corners(corners, z, norm, state, pooled, windows, block, A)
 
 
 def activation_for(channels: int, lrn: LocalNorm | None, like: Tensor, widest: int = WIDEST) -> Activation:
@@ -192,5 +196,5 @@ def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool
     state, pooled = fresh_outputs(z, activation.channels, keep_state)
     programs = blocks(windows, tiling.windows) * activation.blocks
     arguments = (dense(z), norm_argument(norm), state, pooled, *size, activation, tiling.windows)
-    launch(activate_kernel, programs, z.device, *arguments, warps=tiling.warps, stages=tiling.stages)
+    launch(activate_kernel, programs, z.device, *arguments, warps=tiling.warps)
     return state, pooled

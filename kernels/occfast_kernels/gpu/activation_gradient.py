@@ -12,6 +12,7 @@ from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, LocalNorm
 from occfast_kernels.gpu.activation import (
+    WIDEST,
     activation_for,
     channels_of,
     load_corner,
@@ -22,25 +23,29 @@ from occfast_kernels.gpu.activation import (
     sum_nearby,
 )
 from occfast_kernels.gpu.maps import blocks, dense, fresh, launch, measure
-from occfast_kernels.gpu.tiling import arithmetic_for, choose
-from occfast_kernels.gpu.windows import address, locate, sized_kernel
+from occfast_kernels.gpu.tiling import arithmetic_for, choose, wave
+from occfast_kernels.gpu.windows import address, locate_each, sized_kernel
 
 
 @triton.jit
-def find_largest(
-    z: tl.tensor, norm: tl.tuple, loaded_norm: tl.tuple, windows: tl.tuple, block: tl.tensor, A: tl.constexpr
-) -> tl.tensor:
-    """The corner whose state is largest, and the first of equals."""
-    largest = tl.zeros((windows[0].shape[0], A.block), tl.float32)
-    winner = tl.zeros(largest.shape, tl.int32)
-    for corner in range(4):
-        offset, inside = address(windows, corner // 2, corner % 2, channels_of(block, A), A.channels, 2)
-        a = rectify(tl.load(z + offset, inside, 0.0).to(tl.float32), loaded_norm)
-        if A.has_lrn:
-            a *= load_gain(a, z, norm, windows, corner, block, A)[0]
-        larger = inside & (a > largest)
-        largest, winner = tl.where(larger, a, largest), tl.where(larger, corner, winner)
-    return winner
+def locate_pixels(tile: tl.tensor, size: tl.tuple, WINDOWS: tl.constexpr) -> tl.tuple:
+    """The window and the corner of each row of a tile whose rows are pixels, ordered (window // 4, corner, window % 4).
+
+    A tensor core gives a thread rows r and r + 8, so in this order only two threads share a window.
+    """
+    row = tl.arange(0, 4 * WINDOWS)
+    return locate_each(tile * WINDOWS + row // 16 * 4 + row % 4, size[0], size[1], size[2]), (row // 4 % 4)[:, None]
+
+
+@triton.jit
+def is_pooled(state: tl.tensor) -> tl.tensor:
+    """Whether each pixel is the largest of its window, and the first of equals."""
+    corners, corner = (
+        tl.reshape(state, (state.shape[0] // 16, 4, 4, state.shape[1])),
+        tl.arange(0, 4)[None, :, None, None],
+    )
+    first = tl.min(tl.where(corners == tl.max(corners, 1, keep_dims=True), corner, 4), 1, keep_dims=True)
+    return tl.reshape(corner == first, state.shape)
 
 
 @triton.jit
@@ -70,31 +75,34 @@ def activate_backward_kernel(
     width: tl.tensor,
     A: tl.constexpr,
     WINDOWS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
-    """A program owns a tile of windows and a block of channels, and that tile's column of the (2, C, tiles) partials.
+    """A program owns a block of channels over a share of the tiles, and that share of the (2, C, shares) partials.
 
     When LRN reaches across blocks, a first launch without `grad_y` only fills `pulls`.
     """
-    tile, block = tl.program_id(0) // A.blocks, tl.program_id(0) % A.blocks
-    windows, channel = locate(tile, batch, height, width, WINDOWS), channels_of(block, A)
+    share, shares = tl.program_id(0) // A.blocks, tl.num_programs(0) // A.blocks
+    block = tl.program_id(0) % A.blocks
+    channel = channels_of(block, A)
     loaded_norm = load_norm(norm, channel, A.channels)
-    if grad_pooled is not None:
-        pooled_offset, pooled_inside = address(windows, 0, 0, channel, A.channels, 1)
-        from_pool = tl.load(grad_pooled + pooled_offset, pooled_inside, 0.0).to(tl.float32)
-        winner = find_largest(z, norm, loaded_norm, windows, block, A)
-    total, weighted = tl.zeros((WINDOWS, A.block), tl.float32), tl.zeros((WINDOWS, A.block), tl.float32)
-    for corner in range(4):
+    total = tl.zeros((4 * WINDOWS, channel.shape[1]), tl.float32)
+    weighted = tl.zeros_like(total)
+    tiles = tl.cdiv(batch * ((height + 1) // 2) * ((width + 1) // 2), WINDOWS)
+    for tile in tl.range(share, tiles, shares, num_stages=STAGES):
+        windows, corner = locate_pixels(tile, (batch, height, width), WINDOWS)
         offset, inside = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
         values = tl.load(z + offset, inside, 0.0).to(tl.float32)
         a = rectify(values, loaded_norm)
-        if grad_state is not None:
-            grad = tl.load(grad_state + offset, inside, 0.0).to(tl.float32)
-        else:
-            grad = tl.zeros(a.shape, tl.float32)
-        if grad_pooled is not None:
-            grad += tl.where(winner == corner, from_pool, 0.0)
+        state = a
         if A.has_lrn:
             gain, slope = load_gain(a, z, norm, windows, corner, block, A)
+            state = a * gain
+        grad = tl.zeros_like(a) if grad_state is None else tl.load(grad_state + offset, inside, 0.0).to(tl.float32)
+        if grad_pooled is not None:
+            pooled_offset, _ = address(windows, 0, 0, channel, A.channels, 1)
+            from_pool = tl.load(grad_pooled + pooled_offset, inside, 0.0).to(tl.float32)
+            grad += tl.where(is_pooled(tl.where(inside, state, 0.0)), from_pool, 0.0)
+        if A.has_lrn:
             pull = grad * a * slope
             if grad_y is None:
                 tl.store(pulls + offset, pull, inside)
@@ -107,11 +115,10 @@ def activate_backward_kernel(
             total += grad
             weighted += grad * (values - loaded_norm[0])
     if grad_y is not None:
-        tiles = tl.num_programs(0) // A.blocks
-        partials += channel.to(tl.int64) * tiles + tile
+        partials += channel * shares + share
         tl.store(partials, tl.sum(total, 0, keep_dims=True), channel < A.channels)
         weighted_sum = tl.sum(weighted, 0, keep_dims=True) * loaded_norm[1]
-        tl.store(partials + tiles.to(tl.int64) * A.channels, weighted_sum, channel < A.channels)
+        tl.store(partials + A.channels * shares, weighted_sum, channel < A.channels)
 
 
 def activate_backward(
@@ -119,14 +126,13 @@ def activate_backward(
 ) -> tuple[Tensor, Tensor]:
     size, windows = measure(z)
     activation = activation_for(z.shape[1], lrn, z)
-    tiling = choose("activate", arithmetic_for(z.dtype, z.device), z.device, windows)
-    tiles = blocks(windows, tiling.windows)
+    tiling = choose("unpool", arithmetic_for(z.dtype, z.device), z.device, windows, activation.block == WIDEST)
+    shares = min(blocks(wave(z.device), activation.blocks), blocks(windows, tiling.windows))
     grads = [None if grad is None else dense(grad) for grad in (grad_state, grad_pooled)]
     pulls = fresh(z.shape, z, torch.float32) if activation.reach else None
     inputs = (dense(z), norm_argument(norm), *grads, pulls)
-    grad_y, partials = fresh(z.shape, z), z.new_empty((2, activation.channels, tiles), dtype=torch.float32)
+    grad_y, partials = fresh(z.shape, z), z.new_empty((2, activation.channels, shares), dtype=torch.float32)
     for outputs in [(None, None), (grad_y, partials)] if activation.reach else [(grad_y, partials)]:
-        arguments = (*inputs, *outputs, *size, activation, tiling.windows)
-        programs = tiles * activation.blocks
-        launch(activate_backward_kernel, programs, z.device, *arguments, warps=tiling.warps, stages=tiling.stages)
+        arguments = (*inputs, *outputs, *size, activation, tiling.windows, tiling.stages)
+        launch(activate_backward_kernel, shares * activation.blocks, z.device, *arguments, warps=tiling.warps)
     return grad_y, partials.sum(2)

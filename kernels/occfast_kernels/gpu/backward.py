@@ -15,11 +15,12 @@ from occfast_kernels.gpu.products import (
     address_matrix,
     address_target,
     connections,
+    constant,
     lay_out,
     load_patches,
 )
 from occfast_kernels.gpu.tiling import arithmetic_for, choose, input_precision, wave
-from occfast_kernels.gpu.windows import locate, sized_kernel
+from occfast_kernels.gpu.windows import locate, sized_kernel, zeros
 
 # Values that a program of `grad_z_kernel` owns: 16 a thread, which is two 16-byte loads or more of each map.
 GRAD_Z_BLOCK = 2048
@@ -61,7 +62,7 @@ def source_gradient(
     P: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    total = tl.zeros((windows[0].shape[0], P.target_side * P.target_side * P.output_block), tl.float32)
+    total = zeros(windows, P.target_side * P.target_side * P.output_block)
     total = add_product(total, grad_z, matrices, windows, block, P, PRECISION)
     offset, inside = address_target(windows, block, P)
     tl.store(grad + offset, total, inside)
@@ -88,7 +89,7 @@ def source_gradient_kernel(
     part = tl.program_id(0) % PARTS
     for term in tl.static_range(len(grads)):
         if (part >= 0) & (part < PRODUCTS[term].output_blocks):
-            source_gradient(grad_z, matrices, grads[term], windows, part, PRODUCTS[term], PRECISION)
+            source_gradient(grad_z, matrices, grads[term], windows, part, constant(PRODUCTS[term]), PRECISION)
         part -= PRODUCTS[term].output_blocks
 
 
@@ -105,7 +106,7 @@ def matrix_gradient(
     WINDOWS: tl.constexpr,
 ) -> None:
     output_block, depth_block = part // P.depth_blocks, part % P.depth_blocks
-    total = tl.zeros((4 * P.output_block, P.depth_block), tl.float32)
+    total = tl.zeros((4 * P.output_block, constant(P.depth_block)), tl.float32)
     for tile in range(tiles[0], tiles[1], tiles[2]):
         windows = locate(tile, size[0], size[1], size[2], WINDOWS)
         offset, inside = address_target(windows, output_block, P)
@@ -131,7 +132,7 @@ def weight_gradient_kernel(
 ) -> None:
     """grad_matrix = grad_z.T @ patches. A program owns one tile of one matrix, summed over one share of the windows.
 
-    The image's size is a constant here alone: this loop locates new windows at every turn, and must not divide.
+    The image's size is always a constant here: this loop locates new windows at every turn, and must not divide.
     """
     share, part = tl.program_id(0) // PARTS, tl.program_id(0) % PARTS
     partial = partials + share.to(tl.int64) * PRODUCTS[len(sources) - 1].end
@@ -146,7 +147,7 @@ def weight_gradient_kernel(
                 its_tiles,
                 (batch, HEIGHT, WIDTH),
                 part,
-                PRODUCTS[term],
+                constant(PRODUCTS[term]),
                 PRECISION,
                 WINDOWS,
             )
@@ -177,7 +178,8 @@ def source_gradients(grad_z: Tensor, terms: list[tuple[Connection, Tensor, Tenso
 
 
 def weight_gradients(grad_z: Tensor, terms: list[tuple[Connection, Tensor, Tensor]], arithmetic: str) -> list[Tensor]:
-    (batch, height, width), windows = measure(grad_z)
+    batch, _, height, width = grad_z.shape
+    _, windows = measure(grad_z)
     tiling = choose("correlate", arithmetic, grad_z.device, windows)
     products = lay_out(tuple(connection for connection, _, _ in terms), tiling.depth)
     parts = sum(product.output_blocks * product.depth_blocks for product in products)

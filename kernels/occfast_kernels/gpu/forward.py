@@ -9,22 +9,24 @@ from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 from occfast_kernels.gpu.activation import (
     WIDEST,
     activate,
+    activate_corners,
     activation_for,
-    channels_of,
-    emit_corner,
     fresh_outputs,
-    gain_of,
-    load_norm,
     norm_argument,
-    rectify,
-    store_pooled,
-    sum_nearby,
 )
 from occfast_kernels.gpu.maps import blocks, dense, fresh, launch, measure
 from occfast_kernels.gpu.packing import Packed
-from occfast_kernels.gpu.products import CHANNEL_BLOCK, Product, add_product, address_target, connections, lay_out
+from occfast_kernels.gpu.products import (
+    CHANNEL_BLOCK,
+    Product,
+    add_product,
+    address_target,
+    connections,
+    constant,
+    lay_out,
+)
 from occfast_kernels.gpu.tiling import Tiling, choose, input_precision
-from occfast_kernels.gpu.windows import locate, sized_kernel, split_corners
+from occfast_kernels.gpu.windows import locate, sized_kernel, split_corners, zeros
 
 
 @triton.jit
@@ -37,9 +39,9 @@ def add_terms(
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
     """A block of z, as (windows, 4 * channels)."""
-    z = tl.zeros((windows[0].shape[0], 4 * PRODUCTS[0].output_block), tl.float32)
+    z = zeros(windows, 4 * PRODUCTS[0].output_block)
     for term in tl.static_range(len(sources)):
-        z = add_product(z, sources[term], matrices, windows, block, PRODUCTS[term], PRECISION)
+        z = add_product(z, sources[term], matrices, windows, block, constant(PRODUCTS[term]), PRECISION)
     return z
 
 
@@ -62,14 +64,7 @@ def infer_kernel(
     windows = locate(tl.program_id(0) // A.blocks, batch, height, width, WINDOWS)
     block = tl.program_id(0) % A.blocks
     corners = split_corners(add_terms(sources, matrices, windows, block, PRODUCTS, PRECISION))
-    loaded_norm = load_norm(norm, channels_of(block, A), A.channels)
-    largest = tl.zeros((WINDOWS, A.block), tl.float32)
-    for corner in tl.static_range(4):
-        a = rectify(corners[corner], loaded_norm)
-        if A.has_lrn:
-            a *= gain_of(sum_nearby(a * a, 0, A), A)[0]
-        largest = emit_corner(a, largest, state, windows, corner, block, A)
-    store_pooled(largest, pooled, windows, block, A)
+    activate_corners(corners, None, norm, state, pooled, windows, block, A)
 
 
 @sized_kernel
@@ -99,7 +94,7 @@ def accumulate_kernel(
         _, row, column, _, _ = windows
         count = tl.sum(tl.where(row < 0, 0, tl.minimum(height - 2 * row, 2) * tl.minimum(width - 2 * column, 2)))
         # These are the moments of z as it was stored, so that a constant channel normalises to zero.
-        stored = tl.reshape(values.to(tl.float32), (WINDOWS, 4, P.output_block))
+        stored = tl.reshape(values.to(tl.float32), (WINDOWS, 4, values.shape[1] // 4))
         counted = tl.reshape(inside, stored.shape)
         mean = tl.sum(tl.sum(tl.where(counted, stored, 0.0), 1), 0) / count
         deviation = tl.where(counted, stored - mean[None, None, :], 0.0)
@@ -153,7 +148,7 @@ def convolve(sources: Terms, packed: Packed, want_moments: bool) -> tuple[Tensor
     size, windows = measure(below)
     maps, products, tiling = plan(sources, packed, windows)
     tiles = blocks(windows, tiling.windows)
-    z = fresh((size[0], packed.channels, *size[1:]), below)
+    z = fresh((len(below), packed.channels, *below.shape[2:]), below)
     partials = z.new_empty((packed.channels, 3, tiles), dtype=torch.float32) if want_moments else None
     arguments = (
         maps,

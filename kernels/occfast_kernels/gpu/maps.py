@@ -1,8 +1,10 @@
 """Tensors as the kernels need them, and the one place from which kernels are launched."""
 
+from functools import cache
 from typing import Any
 
 import torch
+import triton.language as tl
 from torch import Tensor
 
 # Windows are numbered in 32 bits, with room to mark a row as outside the batch. Addresses have 64 bits.
@@ -18,8 +20,16 @@ def block_for(count: int, largest: int) -> int:
     return max(16, min(1 << (count - 1).bit_length(), largest))
 
 
-def measure(like: Tensor) -> tuple[tuple[int, int, int], int]:
-    """Return a map's (N, H, W) and its number of pooling windows."""
+@cache
+def compiled_in(value: int) -> Any:
+    return tl.constexpr(value)
+
+
+def measure(like: Tensor) -> tuple[tuple[Any, ...], int]:
+    """Return a map's (N, H, W) as kernel arguments, and its number of pooling windows.
+
+    Sides that are powers of two are compiled in. That saves a third of a product's instructions, for few variants.
+    """
     batch, _, height, width = like.shape
     windows = batch * blocks(height, 2) * blocks(width, 2)
     if windows > MAX_WINDOWS:
@@ -27,6 +37,8 @@ def measure(like: Tensor) -> tuple[tuple[int, int, int], int]:
             f"{batch} images of {height}x{width} make {windows:,} pooling windows, and the Triton back end takes at "
             f"most {MAX_WINDOWS:,}: use a smaller batch"
         )
+    if height.bit_count() == width.bit_count() == 1:
+        return (batch, compiled_in(height), compiled_in(width)), windows
     return (batch, height, width), windows
 
 

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from occfast_kernels.cell import Terms
 from occfast_kernels.gpu.maps import blocks, launch
-from occfast_kernels.gpu.products import Product, connections, lay_out
+from occfast_kernels.gpu.products import Product, connections, constant, lay_out
 from occfast_kernels.gpu.tiling import arithmetic_for, block_size
 
 PACK_BLOCK = 512
@@ -75,7 +75,7 @@ def pack_kernel(
     """A program writes one block of each connection's matrix."""
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     for term in tl.static_range(len(weights)):
-        pack_one(weights[term], matrices, index, PRODUCTS[term], TF32)
+        pack_one(weights[term], matrices, index, constant(PRODUCTS[term]), TF32)
 
 
 @triton.jit
@@ -109,7 +109,7 @@ def fold_kernel(
     index = tl.program_id(0) // len(grads) * BLOCK + tl.arange(0, BLOCK)
     for term in tl.static_range(len(grads)):
         if tl.program_id(0) % len(grads) == term:
-            fold_one(partials, grads[term], shares, index, PRODUCTS[term], SIZE)
+            fold_one(partials, grads[term], shares, index, constant(PRODUCTS[term]), SIZE)
 
 
 def pack_matrices(

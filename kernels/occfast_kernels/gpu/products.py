@@ -9,6 +9,7 @@ core; a source pixel is loaded 4 times and not 9; and a stereo image's patch has
 
 from dataclasses import astuple, dataclass
 from functools import cache
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -92,6 +93,12 @@ def lay_out(
         tiles = (wide, blocks(connection.outputs, wide), deep, blocks(depth, deep))
         products.append(Product(*astuple(connection) + (span, margin, depth, pitch, start, end) + tiles))  # noqa: RUF005
     return tuple(products)
+
+
+@triton.constexpr_function
+def constant(value: Any) -> Any:
+    """Triton 3.6 forgets that a constant's field or item is a constant."""
+    return value
 
 
 @triton.jit

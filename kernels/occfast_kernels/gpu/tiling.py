@@ -36,13 +36,18 @@ TABLE = {
     ("any", "activate", "half"): Tiling(64),
     ("any", "activate", "tf32"): Tiling(64),
     ("any", "activate", "ieee"): Tiling(32),
+    ("any", "unpool", "half"): Tiling(16, stages=3),
+    ("any", "unpool", "tf32"): Tiling(16, stages=2),
+    ("any", "unpool", "ieee"): Tiling(8, stages=2),
+    ("sm_90", "unpool", "half"): Tiling(16, stages=4),
+    ("sm_90", "unpool", "tf32"): Tiling(16, stages=3),
     ("sm_90", "convolve", "half"): Tiling(128, 64, stages=3),
     ("sm_90", "convolve", "tf32"): Tiling(128, 32, stages=3),
     ("sm_90", "correlate", "half"): Tiling(64, 128, stages=3),
     ("sm_90", "correlate", "tf32"): Tiling(32, 128, stages=3),
     **{
         ("interpreter", kind, arithmetic): Tiling(128, 256)
-        for kind in ("convolve", "correlate", "activate")
+        for kind in ("convolve", "correlate", "activate", "unpool")
         for arithmetic in ("half", "tf32", "ieee")
     },
 }

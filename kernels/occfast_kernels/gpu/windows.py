@@ -6,19 +6,24 @@ A window's four pixels are its corners, numbered 0 to 3 in row order. On an odd 
 import triton
 import triton.language as tl
 
-# Sizes are run-time values, so that a new batch or image size compiles nothing.
+# Sizes are run-time values unless `maps.measure` says otherwise, so that a new batch or image size compiles nothing.
 sized_kernel = triton.jit(do_not_specialize=["batch", "height", "width"])
 
 
 @triton.jit
-def locate(tile: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor, WINDOWS: tl.constexpr) -> tl.tuple:
-    """The image, row and column of each window in a tile, as (WINDOWS, 1), followed by the height and width."""
-    window = (tile * WINDOWS + tl.arange(0, WINDOWS)).to(tl.uint32)[:, None]
+def locate_each(number: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
+    """The image, row and column of each numbered window, as columns of a tile, followed by the height and width."""
+    window = number.to(tl.uint32)[:, None]
     rows, columns = tl.cast((height + 1) // 2, tl.uint32), tl.cast((width + 1) // 2, tl.uint32)
     image, row, column = window // columns // rows, window // columns % rows, window % columns
     # Past the batch's end, a row far above the image fails the test that every access makes anyway.
     row = tl.where(image < batch, row.to(tl.int32), -(2**29))
     return image, row, column.to(tl.int32), height, width
+
+
+@triton.jit
+def locate(tile: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor, WINDOWS: tl.constexpr) -> tl.tuple:
+    return locate_each(tile * WINDOWS + tl.arange(0, WINDOWS), batch, height, width)
 
 
 @triton.jit
@@ -42,6 +47,11 @@ def address(
     # As an unsigned number, a negative coordinate is too large.
     inside = ((row * SIDE + down).to(tl.uint32) < rows) & ((column * SIDE + across).to(tl.uint32) < columns)
     return offset, inside & (channel < CHANNELS)
+
+
+@triton.jit
+def zeros(windows: tl.tuple, COLUMNS: tl.constexpr) -> tl.tensor:
+    return tl.zeros((windows[0].shape[0], COLUMNS), tl.float32)
 
 
 @triton.jit
