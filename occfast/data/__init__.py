@@ -5,9 +5,12 @@ from occfast.data.folders import Images, read_images
 from occfast.data.inspecting import Summary, save_preview, summarise
 from occfast.data.os_mnist import OSMNIST, Masks
 from occfast.data.scenes import Batch, Details, Scenes, to_float
+from occfast.data.ycb.dataset import OSYCB
+from occfast.data.ycb.generating import generate_os_ycb
 
 __all__ = [
     "OSMNIST",
+    "OSYCB",
     "SHIPPED_DIGITS",
     "Batch",
     "Details",
@@ -16,6 +19,7 @@ __all__ = [
     "Masks",
     "Scenes",
     "Summary",
+    "generate_os_ycb",
     "read_digits",
     "read_images",
     "save_preview",
