@@ -1,8 +1,12 @@
 """Data sets of occluded objects, and the user's own images."""
 
 from occfast.data.digits import SHIPPED_DIGITS, Digits, read_digits
+from occfast.data.downloads import download
+from occfast.data.exporting import export_npz, export_png, generate_os_mnist
 from occfast.data.folders import Images, read_images
+from occfast.data.image_folder import ImageFolder
 from occfast.data.inspecting import Summary, save_preview, summarise
+from occfast.data.opening import open_scenes
 from occfast.data.os_mnist import OSMNIST, Masks
 from occfast.data.scenes import Batch, Details, Scenes, to_float
 from occfast.data.ycb.dataset import OSYCB
@@ -15,11 +19,17 @@ __all__ = [
     "Batch",
     "Details",
     "Digits",
+    "ImageFolder",
     "Images",
     "Masks",
     "Scenes",
     "Summary",
+    "download",
+    "export_npz",
+    "export_png",
+    "generate_os_mnist",
     "generate_os_ycb",
+    "open_scenes",
     "read_digits",
     "read_images",
     "save_preview",

@@ -40,7 +40,7 @@ def read_digits(root: str | os.PathLike[str] = SHIPPED_DIGITS, train: bool = Tru
     if not (files := find_digits(Path(root).expanduser(), train)):
         raise FileNotFoundError(
             f"{root} does not hold {' and '.join(idx_names(train))}, with or without .gz: "
-            "put them there, or fetch them with `occfast data download mnist`"
+            "put them there, or fetch them with `occfast data download`"
         )
     image_file, label_file = files
     images, labels = _read_idx(image_file, dimensions=3), _read_idx(label_file, dimensions=1)

@@ -1,10 +1,13 @@
 """Finds the images in a folder, as people really keep them, and decodes them into one array."""
 
+import contextlib
+import functools
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +23,8 @@ Size = int | tuple[int, int]
 _IMAGE_NAME = re.compile(r".*\.(png|jpe?g|jfif|jp2|bmp|gif|tiff?|tga|webp|avif|heic|p[bgpn]m)", re.IGNORECASE)
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")
 _WHITE_LEVELS = {"I": 65535, "F": 1}
-_MANY = 20_000  # Fewer small images take a second or two, which needs no progress bar.
+_LARGE_FILE = 30_000  # Bytes. Smaller files spend their time in Python, where threads only get in each other's way.
+_MANY, _MANY_LARGE = 20_000, 100  # Fewer take a second or two, which needs no progress bar.
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,16 @@ def list_images(root: Path) -> list[str]:
     return names
 
 
-def list_folder(folder: Path) -> list[os.DirEntry[str]]:
+def list_folder(folder: Path, only_folders: bool = False) -> list[os.DirEntry[str]]:
     """A folder's entries, in natural order and without the hidden ones."""
     with os.scandir(folder) as entries:
-        shown = [entry for entry in entries if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS]
+        wanted = filter(os.DirEntry.is_dir, entries) if only_folders else entries
+        shown = [entry for entry in wanted if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS]
     return sorted(shown, key=lambda entry: natural_order(entry.name))
+
+
+def sub_folders(folder: Path) -> list[Path]:
+    return [folder / entry.name for entry in list_folder(folder, only_folders=True)]
 
 
 def is_image_name(name: str) -> bool:
@@ -81,11 +90,15 @@ def decode_images(
     """Decode image files into uint8 (N, H, W) or (N, H, W, 3). `size` and `colour` are as in `read_images`."""
     shape = None if size is None else _checked_size(size)
     pixels: NDArray[np.uint8] = np.empty(0, np.uint8)
-    with progress_bar("Reading images", len(paths), shown=len(paths) >= _MANY) as advance:
-        for index, path in enumerate(paths):
-            image = _decode(path, shape, colour)
+    decode = functools.partial(_decode, shape=shape, colour=colour)
+    large = len(paths) > 1 and os.path.getsize(paths[0]) > _LARGE_FILE
+    with (
+        ThreadPool() if large else contextlib.nullcontext() as pool,
+        progress_bar("Reading images", len(paths), shown=len(paths) >= (_MANY_LARGE if large else _MANY)) as advance,
+    ):
+        for index, (path, image) in enumerate(zip(paths, (pool.imap if pool else map)(decode, paths), strict=True)):
             if index == 0:
-                pixels = np.empty((len(paths), *image.shape), np.uint8)
+                pixels = _allocate(len(paths), image.shape)
             elif image.shape[:2] != pixels.shape[1:3]:
                 raise ValueError(
                     f"{path} is {_in_words(image.shape)}, but {paths[0]} is {_in_words(pixels.shape[1:])}: "
@@ -114,6 +127,13 @@ def _checked_size(size: Size) -> tuple[int, int]:
     if len(sides) != 2 or not all(isinstance(side, int | np.integer) and side > 0 for side in sides):
         raise ValueError(f"size must be a positive whole number or (height, width), got {size!r}")
     return int(sides[0]), int(sides[1])
+
+
+def _allocate(count: int, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    try:
+        return np.empty((count, *shape), np.uint8)
+    except MemoryError as error:
+        raise ValueError(f"{count:,} images {_in_words(shape)} do not fit in memory: give a smaller size") from error
 
 
 def _in_words(shape: tuple[int, ...]) -> str:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from occfast.data.checks import whole_number
 from occfast.data.scenes import Scenes, split_eyes, split_name
 from occfast.storage import atomic_path
 
 _BINS, _BAR_WIDTH = 20, 40
-_EYE_WIDTH, _GAP, _CAPTION_HEIGHT, _SHEET_WIDTH = 96, 8, 18, 1280  # Pixels.
+_EYE_WIDTH, _GAP, _CAPTION_HEIGHT, _SHEET_WIDTH = 96, 8, 30, 1280  # Pixels.
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ def summarise(scenes: Scenes) -> Summary:
 
 def save_preview(scenes: Scenes, path: str | os.PathLike[str], count: int = 24) -> None:
     """Draw `count` scenes from all over a set, the left eye beside the right, each over its class and occlusion."""
+    import matplotlib  # For its font: Pillow's own has no accents.
+
+    font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 11)
     count = min(whole_number("count", count, 1, 1000), len(scenes))
     indices = np.sort(np.random.default_rng(0).choice(len(scenes), count, replace=False))
     (images, labels), details = scenes.batch(indices), scenes.details(indices)
@@ -66,8 +69,8 @@ def save_preview(scenes: Scenes, path: str | os.PathLike[str], count: int = 24) 
         for eye, pixels in enumerate(eyes):
             enlarged = Image.fromarray(pixels).resize((_EYE_WIDTH, height), Image.Resampling.BOX)
             cell.paste(enlarged, (eye * (_EYE_WIDTH + 1), 0))
-        caption = scenes.classes[labels[place]] + (f", {details.occlusion[place]:.0%} hidden" if details else "")
-        ImageDraw.Draw(cell).text((0, height + 2), caption, "black", font_size=12)
+        caption = scenes.classes[labels[place]] + (f"\n{details.occlusion[place]:.0%} hidden" if details else "")
+        ImageDraw.Draw(cell).text((0, height + 2), caption, "black", font, spacing=2)
         sheet.paste(cell, (place % columns * cell_width + _GAP, place // columns * cell_height + _GAP))
     with atomic_path(Path(path).expanduser()) as temporary:
         sheet.save(temporary)
