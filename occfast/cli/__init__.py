@@ -1,21 +1,24 @@
 """The `occfast` command.
 
 Each module holds one command, which only calls the library. It imports the library inside its function, so that
-`--help` waits for nothing. A `ValueError`, `OSError` or `ImportError` reaches the user as one line.
+`--help` waits for nothing. A warning, `ValueError`, `OSError` or `ImportError` reaches the user as one line.
 """
 
+import warnings
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from occfast.cli import demo
+from occfast.cli import data, demo
 
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
         except (ValueError, OSError, ImportError) as error:
             if ctx.params["traceback"] or isinstance(error, BrokenPipeError):
                 raise
@@ -48,3 +51,4 @@ def _options(
 
 # The commands, in the order of the help page.
 app.command()(demo.demo)
+app.add_typer(data.app, name="data")
