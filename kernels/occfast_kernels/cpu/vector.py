@@ -9,10 +9,10 @@ import operator
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from occfast_kernels.cpu.compiling import piece
-from occfast_kernels.cpu.host import LANES, X86
+from occfast_kernels.cpu.host import LANES, NATIVE_LANES, X86
 from occfast_kernels.cpu.lowering import (
     FLOATS,
     INT32,
@@ -60,6 +60,24 @@ _define_operators()
 def pointer(builder: Any, address: Any) -> Any:
     """The float32 values at `address`, such as `tensor.data_ptr()` or `array.ctypes.data`."""
     return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
+@instruction(types.intp, pointer_type)
+def address_of(builder: Any, at: Any) -> Any:
+    return builder.ptrtoint(at, ir.IntType(64))
+
+
+@instruction(pointer_type)
+def local_vectors(builder: Any) -> Any:
+    """Room on the stack for 36 vectors. They live in registers if all loops over them have a constant length."""
+    return builder.bitcast(cgutils.alloca_once(builder, ir.ArrayType(FLOATS, 36)), FLOATS.element.as_pointer())
+
+
+@instruction(types.void)
+def keep_rolled(builder: Any) -> None:
+    """Stop LLVM from unrolling the enclosing loop, which slows a loop that runs only a few times."""
+    nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+    builder.call(nothing, [], attrs=("convergent", "readnone"))
 
 
 @instruction(vector_type, vector_type)
@@ -146,6 +164,26 @@ def prefetch(builder: Any, at: Any) -> None:
 @instruction(vector_type, mask_type, vector_type, vector_type)
 def where(builder: Any, mask: Any, if_set: Any, otherwise: Any) -> Any:
     return builder.select(mask, if_set, otherwise)
+
+
+@instruction(vector_type, vector_type, vector_type)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    """The larger of two values whose sign bits are clear, or NaN if either is."""
+    bits = (builder.bitcast(value, INTEGERS) for value in (a, b))
+    return builder.bitcast(call(builder, f"llvm.umax.v{LANES}i32", INTEGERS, *bits), FLOATS)
+
+
+# How far `slide` reaches. Only AVX-512 has the instruction, and only there is every unaligned load a slow one.
+SLIDE_REACH = LANES if X86 and LANES == NATIVE_LANES == 16 else 0
+
+
+@instruction(vector_type, vector_type, vector_type, types.intp)
+def slide(builder: Any, low: Any, high: Any, distance: Any) -> Any:
+    """The lanes from `distance` on of two vectors side by side, for a distance up to `SLIDE_REACH`."""
+    if not SLIDE_REACH:
+        return low
+    lanes = builder.add(INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(distance, INT32)))
+    return call(builder, "llvm.x86.avx512.vpermi2var.ps.512", FLOATS, low, lanes, high)
 
 
 @instruction(vector_type, vector_type)

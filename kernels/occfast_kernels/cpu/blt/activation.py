@@ -1,27 +1,33 @@
 """BN, ReLU, LRN and pooling on one tile, forward and backward.
 
     a = ReLU(scale * z + shift)
-    state = a * base ** -beta,  where base = bias + alpha * (the sum of a ** 2 over a window of channels)
+    state = a * base ** -beta,  where base = bias + alpha * (the sum of a ** 2 over a channel's neighbourhood)
 
-Each step is a pass over the tile's 16 pixels in a small workspace. There the pixels have zeros between them, so that
-a window can slide past the first and last channel. Pixels outside the image are zero, and so never win a pooling.
+The unit of work is a pooling window: one vector of channels at its four member pixels. A member outside the image
+stands in the place of one inside, which changes neither the maximum nor what is stored. Between passes the pixels wait
+in a small workspace, with zeros between them, so that a neighbourhood can reach past the first and last channel.
 """
 
 import math
 from typing import NamedTuple
 
 from occfast_kernels.cell import BatchNorm, LocalNorm
-from occfast_kernels.cpu.blt.tiles import PIXELS, SIDE, Maps, Tile, corner, whole_vectors
+from occfast_kernels.cpu.blt.tiles import PIXELS, Maps, Tile, corner, whole_vectors
 from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.elementary import exp, log
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.vector import (
+    SLIDE_REACH,
     Pointer,
     Vector,
+    keep_rolled,
+    larger,
     load,
     load_first,
+    local_vectors,
     pointer,
     rsqrt,
+    slide,
     splat,
     store,
     store_first,
@@ -29,12 +35,12 @@ from occfast_kernels.cpu.vector import (
 )
 
 # The workspace's buffers, of 16 pixels each. The first holds a row for each of BN's coefficients instead.
-_COEFFICIENTS, _ACTIVE, _SUMMANDS, _WINDOWS, _DIRECT, _BUFFERS = range(6)
+_COEFFICIENTS, _ACTIVE, _SQUARES, _DIRECT, _COUPLED, _BUFFERS = range(6)
 _SCALE, _SHIFT, _MEAN, _INVERSE, SUM_Y, SUM_XY = range(6)
 
 
 class Activation(NamedTuple):
-    """The addresses of BN's four tensors, LRN's constants (radius -1 for none), and the workspace's pixel stride."""
+    """The addresses of BN's four tensors, LRN's constants (`power` 0 for none), and the workspace's pixel stride."""
 
     channels: int
     mean: int
@@ -52,10 +58,10 @@ class Activation(NamedTuple):
     def of(norm: BatchNorm, lrn: LocalNorm | None) -> "Activation":
         mean, variance, gamma, beta, eps = norm
         channels = mean.shape[0]
-        radius, bias, alpha, power = (-1, 1, 0, 0) if lrn is None else lrn
+        radius, bias, alpha, power = (0, 1, 0, 0) if lrn is None else lrn
         radius = min(radius, channels - 1)
         addresses = mean.data_ptr(), variance.data_ptr(), gamma.data_ptr(), beta.data_ptr()
-        stride = whole_vectors(channels) + whole_vectors(radius)
+        stride = whole_vectors(channels) + whole_vectors(max(radius, 1))
         return Activation(channels, *addresses, float(eps), radius, float(bias), float(alpha), float(power), stride)
 
 
@@ -86,179 +92,141 @@ def prepare_workspace(workspace: Pointer, activation: Activation) -> None:
 
 
 @piece
-def _inside(tile: Tile, pixel: int) -> bool:
-    return (pixel >> 2 < tile.rows) & (pixel & 3 < tile.columns)
+def _inside(tile: Tile, window: int, member: int) -> bool:
+    """Whether the image has a member of one of a tile's windows. Both count from 0 to 3 in row order."""
+    return ((window & 2) + (member >> 1) < tile.rows) & (2 * (window & 1) + (member & 1) < tile.columns)
 
 
 @piece
-def _pixel_offset(pixel: int, width: int, channels: int) -> int:
-    return ((pixel >> 2) * width + (pixel & 3)) * channels
+def _member(maps: Maps, tile: Tile, window: int, member: int) -> Pointer:
+    y, x = (window & 2) + (member >> 1), 2 * (window & 1) + (member & 1)
+    y, x = min(y, tile.rows - 1) if member >> 1 else y, min(x, tile.columns - 1) if member & 1 else x
+    return corner(maps, tile) + (y * maps.width + x) * maps.channels
 
 
 @piece
-def _in_window(window: int, member: int) -> int:
-    """The tile's pixel that is a given member of one of its four pooling windows, both in row order."""
-    return (window >> 1) * 2 * SIDE + (window & 1) * 2 + (member >> 1) * SIDE + (member & 1)
+def _pooled(maps: Maps, tile: Tile, window: int) -> Pointer:
+    return corner(maps, tile) + ((window >> 1) * maps.width + (window & 1)) * maps.channels
 
 
-@routine
-def _rectify(workspace: Pointer, activation: Activation, tile: Tile, z: Pointer, width: int, stride: int) -> None:
-    """Write a and its squares. The pixels of z are `stride` values apart, and its rows `width` pixels."""
-    active, squares = _buffer(workspace, activation, _ACTIVE), _buffer(workspace, activation, _SUMMANDS)
-    for channel in range(0, activation.channels, LANES):
-        scale = load(workspace + (_SCALE * activation.stride + channel))
-        shift = load(workspace + (_SHIFT * activation.stride + channel))
-        for pixel in range(PIXELS):
-            a = splat(0)
-            if _inside(tile, pixel):
-                y = (
-                    scale
-                    * load_first(z + (_pixel_offset(pixel, width, stride) + channel), activation.channels - channel)
-                    + shift
-                )
-                a = where(y < 0, 0, y)
-            store(active + (pixel * activation.stride + channel), a)
-            store(squares + (pixel * activation.stride + channel), a * a)
-
-
-@routine
-def _sum_windows(workspace: Pointer, activation: Activation) -> None:
-    """Add up the summands over each channel's window."""
-    summands, windows = _buffer(workspace, activation, _SUMMANDS), _buffer(workspace, activation, _WINDOWS)
+@piece
+def _rectify(workspace: Pointer, activation: Activation, z: Maps, tile: Tile) -> None:
+    """Write a and its squares."""
     stride = activation.stride
-    for pixel in range(0, PIXELS, 4):
-        for channel in range(0, activation.channels, LANES):
-            at = pixel * stride + channel
-            s0 = s1 = s2 = s3 = splat(0)
-            for neighbour in range(at - activation.radius, at + activation.radius + 1):
-                s0 += load(summands + neighbour)
-                s1 += load(summands + (neighbour + stride))
-                s2 += load(summands + (neighbour + 2 * stride))
-                s3 += load(summands + (neighbour + 3 * stride))
-            store(windows + at, s0)
-            store(windows + (at + stride), s1)
-            store(windows + (at + 2 * stride), s2)
-            store(windows + (at + 3 * stride), s3)
-
-
-@piece
-def _base(workspace: Pointer, activation: Activation, at: int) -> Vector:
-    return activation.bias + activation.alpha * load(_buffer(workspace, activation, _WINDOWS) + at)
-
-
-@piece
-def _damping(base: Vector, activation: Activation) -> Vector:
-    """base ** -beta."""
-    if activation.power == 0.5:
-        return rsqrt(base)
-    if activation.power == 0:
-        return splat(1)
-    return exp(-activation.power * log(base))
-
-
-@piece
-def _beats(candidate: Vector, best: Vector) -> Vector:
-    """Pooling's choice, as PyTorch makes it: the first of equal values, and NaN before any number."""
-    return (candidate > best) | (candidate != candidate)
-
-
-@routine
-def activate_tile(
-    workspace: Pointer,
-    activation: Activation,
-    tile: Tile,
-    z: Pointer,
-    width: int,
-    stride: int,
-    state: Maps,
-    pooled: Maps,
-) -> None:
-    """Write a tile's state, if that is kept, and its pooled state. For z, see `_rectify`."""
-    _rectify(workspace, activation, tile, z, width, stride)
-    if activation.radius >= 0:
-        _sum_windows(workspace, activation)
-    active, channels = _buffer(workspace, activation, _ACTIVE), activation.channels
-    state_corner, pooled_corner = corner(state, tile), corner(pooled, tile)
     for window in range(4):
-        if not _inside(tile, _in_window(window, 0)):
-            continue
-        for channel in range(0, channels, LANES):
-            best = splat(0)
+        for channel in range(0, z.channels if _inside(tile, window, 0) else 0, LANES):
+            scale, shift = load(workspace + (_SCALE * stride + channel)), load(workspace + (_SHIFT * stride + channel))
             for member in range(4):
-                pixel = _in_window(window, member)
-                at = pixel * activation.stride + channel
-                value = load(active + at) * _damping(_base(workspace, activation, at), activation)
-                best = where(_beats(value, best), value, best)
-                if state.address and _inside(tile, pixel):
-                    store_first(
-                        state_corner + (_pixel_offset(pixel, state.width, channels) + channel),
-                        value,
-                        channels - channel,
-                    )
-            offset = ((window >> 1) * pooled.width + (window & 1)) * channels + channel
-            store_first(pooled_corner + offset, best, channels - channel)
+                y = scale * load_first(_member(z, tile, window, member) + channel, z.channels - channel) + shift
+                a, at = where(y <= 0, 0, y), (4 * window + member) * stride + channel
+                store(_buffer(workspace, activation, _ACTIVE) + at, a)
+                store(_buffer(workspace, activation, _SQUARES) + at, a * a)
 
 
-@routine
+@piece
+def _sum_neighbours(sums: Pointer, summands: Pointer, activation: Activation) -> None:
+    """For each member of a window, add up the summands over each channel's neighbourhood."""
+    for member in range(4):
+        store(sums + member * LANES, load(summands + member * activation.stride))
+    for distance in range(1, min(activation.radius, SLIDE_REACH) + 1):
+        keep_rolled()
+        for member in range(4):
+            at, total = summands + member * activation.stride, sums + member * LANES
+            pair = slide(load(at + -LANES), load(at), LANES - distance) + slide(load(at), load(at + LANES), distance)
+            store(total, load(total) + pair)
+    for distance in range(SLIDE_REACH + 1, activation.radius + 1):
+        keep_rolled()
+        for member in range(4):
+            at, total = summands + member * activation.stride, sums + member * LANES
+            store(total, load(total) + (load(at + -distance) + load(at + distance)))
+
+
+@piece
+def _normalize_locally(bases: Pointer, dampings: Pointer, squares: Pointer, activation: Activation) -> None:
+    """For each member of a window, base and base ** -beta."""
+    _sum_neighbours(bases, squares, activation)
+    for at in range(0, 4 * LANES, LANES):
+        store(bases + at, activation.bias + activation.alpha * load(bases + at))
+    if activation.power == 0.5:
+        for at in range(0, 4 * LANES, LANES):
+            store(dampings + at, rsqrt(load(bases + at)))
+    elif activation.power == 0:
+        for at in range(0, 4 * LANES, LANES):
+            store(dampings + at, 1)
+    else:
+        for at in range(0, 4 * LANES, LANES):
+            store(dampings + at, exp(-activation.power * log(load(bases + at))))
+
+
+@piece
+def activate_tile(
+    workspace: Pointer, activation: Activation, z: Maps, z_tile: Tile, tile: Tile, state: Maps, pooled: Maps
+) -> None:
+    """Write a tile's state, if that is kept, and its pooled state. `z_tile` is its place in z."""
+    _rectify(workspace, activation, z, z_tile)
+    active, squares = _buffer(workspace, activation, _ACTIVE), _buffer(workspace, activation, _SQUARES)
+    bases, dampings, stride = local_vectors(), local_vectors(), activation.stride
+    for window in range(4):
+        for channel in range(0, z.channels if _inside(tile, window, 0) else 0, LANES):
+            first, count, best = 4 * window * stride + channel, z.channels - channel, splat(0)
+            _normalize_locally(bases, dampings, squares + first, activation)
+            for member in range(4):
+                value = load(active + (first + member * stride)) * load(dampings + member * LANES)
+                best = larger(best, value)
+                if state.address:
+                    store_first(_member(state, tile, window, member) + channel, value, count)
+            store_first(_pooled(pooled, tile, window) + channel, best, count)
+
+
+@piece
 def _gather_gradient(
     workspace: Pointer, activation: Activation, tile: Tile, grad_state: Maps, grad_pooled: Maps
 ) -> None:
-    """With g the state's whole gradient, write g * base ** -beta as direct, and g * state / base as the summands."""
-    active, direct = _buffer(workspace, activation, _ACTIVE), _buffer(workspace, activation, _DIRECT)
-    summands, channels = _buffer(workspace, activation, _SUMMANDS), activation.channels
-    state_corner, pooled_corner = corner(grad_state, tile), corner(grad_pooled, tile)
+    """With g the state's whole gradient, write g * base ** -beta as direct, and g * state / base as coupled."""
+    active, squares = _buffer(workspace, activation, _ACTIVE), _buffer(workspace, activation, _SQUARES)
+    bases, dampings, stride = local_vectors(), local_vectors(), activation.stride
     for window in range(4):
-        for channel in range(0, channels, LANES):
-            best = winner = from_pooling = splat(0)
+        for channel in range(0, activation.channels if _inside(tile, window, 0) else 0, LANES):
+            first, count = 4 * window * stride + channel, activation.channels - channel
+            _normalize_locally(bases, dampings, squares + first, activation)
+            best = unclaimed = splat(0)
             for member in range(4):
-                at = _in_window(window, member) * activation.stride + channel
-                damping = _damping(_base(workspace, activation, at), activation)
-                store(direct + at, damping)
+                best = larger(best, load(active + (first + member * stride)) * load(dampings + member * LANES))
+            if grad_pooled.address:
+                unclaimed = load_first(_pooled(grad_pooled, tile, window) + channel, count)
+            for member in range(4):
+                at, damping = first + member * stride, load(dampings + member * LANES)
                 value = load(active + at) * damping
-                wins = _beats(value, best)
-                best, winner = where(wins, value, best), where(wins, member, winner)
-            if grad_pooled.address and _inside(tile, _in_window(window, 0)):
-                offset = ((window >> 1) * grad_pooled.width + (window & 1)) * channels + channel
-                from_pooling = load_first(pooled_corner + offset, channels - channel)
-            for member in range(4):
-                pixel = _in_window(window, member)
-                at = pixel * activation.stride + channel
-                gradient = where(winner == member, from_pooling, 0)
-                if grad_state.address and _inside(tile, pixel):
-                    offset = _pixel_offset(pixel, grad_state.width, channels) + channel
-                    gradient += load_first(state_corner + offset, channels - channel)
-                gradient *= load(direct + at)
-                store(direct + at, gradient)
-                store(summands + at, gradient * load(active + at) / _base(workspace, activation, at))
+                g, unclaimed = where(value < best, 0, unclaimed), where(value < best, unclaimed, 0)
+                if grad_state.address and _inside(tile, window, member):
+                    g += load_first(_member(grad_state, tile, window, member) + channel, count)
+                store(_buffer(workspace, activation, _DIRECT) + at, g * damping)
+                store(_buffer(workspace, activation, _COUPLED) + at, g * value / load(bases + member * LANES))
 
 
-@routine
+@piece
 def activate_tile_backward(
-    workspace: Pointer, activation: Activation, tile: Tile, z: Maps, grad_state: Maps, grad_pooled: Maps, grad_y: Maps
+    workspace: Pointer, activation: Activation, z: Maps, tile: Tile, grad_state: Maps, grad_pooled: Maps, grad_y: Maps
 ) -> None:
-    """Write a tile's grad_y, and leave its sums of grad_y and grad_y * x in the workspace's rows SUM_Y and SUM_XY.
+    """Write a tile's grad_y. Add its sums of grad_y and grad_y * x to the workspace's rows SUM_Y and SUM_XY.
 
-    grad_y = [a > 0] * (g * base ** -beta - 2 * alpha * beta * a * (the window's sum of g * state / base))
+    grad_y = [a > 0] * (g * base ** -beta - 2 * alpha * beta * a * (the neighbourhood's sum of g * state / base))
     """
-    z_corner, target, channels, stride = corner(z, tile), corner(grad_y, tile), activation.channels, activation.stride
-    _rectify(workspace, activation, tile, z_corner, z.width, channels)
-    if activation.radius >= 0:
-        _sum_windows(workspace, activation)
+    _rectify(workspace, activation, z, tile)
     _gather_gradient(workspace, activation, tile, grad_state, grad_pooled)
-    if activation.radius >= 0:
-        _sum_windows(workspace, activation)
     active, direct = _buffer(workspace, activation, _ACTIVE), _buffer(workspace, activation, _DIRECT)
-    windows, coupling = _buffer(workspace, activation, _WINDOWS), splat(2 * activation.alpha * activation.power)
-    for channel in range(0, channels, LANES):
-        mean = load(workspace + (_MEAN * stride + channel))
-        sum_y = sum_xy = splat(0)
-        for pixel in range(PIXELS):
-            if _inside(tile, pixel):
-                at, offset = pixel * stride + channel, _pixel_offset(pixel, z.width, channels) + channel
+    sums, stride, coupling = local_vectors(), activation.stride, splat(2 * activation.alpha * activation.power)
+    for window in range(4):
+        for channel in range(0, z.channels if _inside(tile, window, 0) else 0, LANES):
+            first, count, rows = 4 * window * stride + channel, z.channels - channel, workspace + channel
+            _sum_neighbours(sums, _buffer(workspace, activation, _COUPLED) + first, activation)
+            mean, sum_y, sum_xy = load(rows + _MEAN * stride), splat(0), splat(0)
+            for member in range(3, -1, -1):  # A stand-in has no gradient, and the pixel itself is stored after it.
+                at = first + member * stride
                 a = load(active + at)
-                gradient = where(a <= 0, 0, load(direct + at) - coupling * a * load(windows + at))
-                store_first(target + offset, gradient, channels - channel)
+                gradient = where(a <= 0, 0, load(direct + at) - coupling * a * load(sums + member * LANES))
+                store_first(_member(grad_y, tile, window, member) + channel, gradient, count)
                 sum_y += gradient
-                sum_xy += gradient * (load_first(z_corner + offset, channels - channel) - mean)
-        store(workspace + (SUM_Y * stride + channel), sum_y)
-        store(workspace + (SUM_XY * stride + channel), sum_xy * load(workspace + (_INVERSE * stride + channel)))
+                sum_xy += gradient * (load_first(_member(z, tile, window, member) + channel, count) - mean)
+            store(rows + SUM_Y * stride, load(rows + SUM_Y * stride) + sum_y)
+            store(rows + SUM_XY * stride, load(rows + SUM_XY * stride) + sum_xy * load(rows + _INVERSE * stride))

@@ -18,22 +18,24 @@ from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
+from occfast_kernels.cpu.blt.streams import Stream, fetch_all, of_groups
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, grid_of, maps_of
-from occfast_kernels.cpu.blt.tiles import PIXELS, Grid, Maps, locate, store_tile, whole_vectors
-from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_corner, count_blocks, fills, pack_taps, unpack_taps
+from occfast_kernels.cpu.blt.tiles import Grid, Maps, Tile, locate, whole_vectors
+from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps, unpack_taps
 from occfast_kernels.cpu.blt.winograd import (
     PLANES,
     SPAN,
+    Planes,
     on_edge,
     plane_stride,
-    restore_tile,
-    transform_patch,
-    transform_tile,
+    restore_tiles,
+    transform_patches,
+    transform_tiles,
 )
-from occfast_kernels.cpu.compiling import kernel, routine
+from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.threads import run_parts
-from occfast_kernels.cpu.vector import Pointer, load_first, pointer, store
+from occfast_kernels.cpu.vector import Pointer, pointer, store
 
 _NO_MATRICES = Matrices(0, 0, 0)
 
@@ -50,7 +52,7 @@ class _Term(NamedTuple):
 class _Job(NamedTuple):
     """grad_z = blend[0] * grad_y + blend[1] * z + blend[2], with a value for each channel in each row of `blend`.
 
-    A part's scratch holds the planes of grad_z, the planes of one term and one tile's pixels.
+    A part's scratch holds its sums, the planes of grad_z and the planes of one term.
     """
 
     grid: Grid
@@ -68,33 +70,35 @@ class _Job(NamedTuple):
     scratch: int
     scratch_size: int
     sums_size: int
+    streams: tuple[Stream, ...]
+    passes: int
 
 
 @routine
-def _transform_gradient(job: _Job, grad_planes: Pointer, first: int, count: int) -> None:
-    channels, distance = job.grad_y.channels, (job.z - job.grad_y.address) // 4
-    for index in range(count):
-        tile = locate(job.grid, first + index)
-        for block in range(job.blocks):
-            y, x = block_corner(job.size, block)
-            shift, at = (y - job.size // 2, x - job.size // 2), grad_planes + (index * job.grad_row + block * channels)
-            for channel in range(0, channels, LANES):
-                rows, lanes = pointer(job.blend) + channel, channels - channel
-                own, other = load_first(rows, lanes), load_first(rows + channels, lanes)
-                blend = (distance, own, other, load_first(rows + 2 * channels, lanes))
-                transform_patch(at + channel, job.grad_plane, job.grid, job.grad_y, tile, shift, channel, blend)
+def _transform_gradient(job: _Job, grad_planes: Pointer, tile: Tile, count: int) -> None:
+    blend = (job.z - job.grad_y.address) // 4, pointer(job.blend)
+    for block in range(job.blocks):
+        planes = Planes(grad_planes + block * job.grad_y.channels, job.grad_plane, job.grad_row)
+        transform_patches(planes, job.grid, job.grad_y, tile, count, block_shift(job.size, block), blend)
+
+
+@piece
+def _fetch(job: _Job, first: int, count: int, done: int, plane: int) -> None:
+    """Spread the fetching for the next group over this one's passes through the planes, of which `done` are."""
+    if plane % 3 == 0:
+        pace = count / (job.passes * PLANES)
+        now = first + pace * (done * PLANES + plane)
+        fetch_all(job.streams, now, now + 3 * pace)
 
 
 @routine
 def _add_weight_gradient(
-    job: _Job, term: _Term, sums: Pointer, grad_planes: Pointer, planes: Pointer, first: int, count: int
+    job: _Job, term: _Term, sums: Pointer, grad_planes: Pointer, planes: Pointer, first: int, count: int, done: int
 ) -> None:
-    for index in range(count):
-        transform_tile(
-            planes + index * job.term_row, job.term_plane, job.grid, term.source, locate(job.grid, first + index)
-        )
+    transform_tiles(Planes(planes, job.term_plane, job.term_row), job.grid, term.source, locate(job.grid, first), count)
     shape = (term.source.channels, job.blocks * job.grad_y.channels, count)
     for plane in range(PLANES):
+        _fetch(job, first, count, done, plane)
         if fills(job.size, plane) and not (term.source.halved and on_edge(plane, SPAN - 1)):
             left, right = planes + plane * job.term_plane, grad_planes + plane * job.grad_plane
             multiply(
@@ -104,18 +108,16 @@ def _add_weight_gradient(
 
 @routine
 def _write_source_gradient(
-    job: _Job, term: _Term, grad_planes: Pointer, planes: Pointer, first: int, count: int
+    job: _Job, term: _Term, grad_planes: Pointer, planes: Pointer, first: int, count: int, done: int
 ) -> None:
     target, weights, row = term.grad_source, term.weights, term.weights.row
     for plane in range(PLANES):
+        _fetch(job, first, count, done, plane)
         shape = (count, target.channels, job.blocks * job.grad_y.channels if fills(job.size, plane) else 0)
         if not (target.halved and on_edge(plane, SPAN - 1)):
             left, right = grad_planes + plane * job.grad_plane, pointer(weights.address) + plane * weights.plane
             multiply(planes + plane * job.term_plane, row, left, job.grad_row, 1, right, row, shape, False)
-    pixels = planes + PLANES * job.term_plane
-    for index in range(count):
-        restore_tile(pixels, row, planes + index * row, job.term_plane, target.channels)
-        store_tile(target, locate(job.grid, first + index), pixels, row)
+    restore_tiles(target, job.grid, locate(job.grid, first), count, Planes(planes, job.term_plane, row))
 
 
 @routine
@@ -127,15 +129,17 @@ def _backward_part(part: int, parts: int, job: _Job) -> None:
     planes = grad_planes + PLANES * job.grad_plane
     start, stop = share_tiles(job.grid.tiles, part, parts)
     for first in range(start, stop, job.group):
-        count = min(job.group, stop - first)
-        _transform_gradient(job, grad_planes, first, count)
+        count, done = min(job.group, stop - first), 0
+        _transform_gradient(job, grad_planes, locate(job.grid, first), count)
         for index in range(3):
             term = job.terms[index]
             if term.source.address:
                 sums = pointer(job.scratch + term.sums.address) + own
-                _add_weight_gradient(job, term, sums, grad_planes, planes, first, count)
+                _add_weight_gradient(job, term, sums, grad_planes, planes, first, count, done)
+                done += 1
             if term.grad_source.address:
-                _write_source_gradient(job, term, grad_planes, planes, first, count)
+                _write_source_gradient(job, term, grad_planes, planes, first, count, done)
+                done += 1
 
 
 @kernel
@@ -191,9 +195,11 @@ def accumulate_backward(
 
     parts, group = plan_groups(grid.tiles, grad_row + term_row, sums_size // PLANES)
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
-    scratch_size = sums_size + PLANES * (grad_plane + term_plane) + PIXELS * term_row
+    scratch_size = sums_size + PLANES * (grad_plane + term_plane)
     scratch = memory.scratch(parts * scratch_size)
-    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size
+    used = [maps for term in terms for maps in (term.source, term.grad_source)]
+    streams, passes = of_groups(grid, group, (maps_of(grad_y), maps_of(z), *used), ()), 6 - used.count(ABSENT)
+    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, streams, passes
     _backward(parts, _Job(grid, maps_of(grad_y), z.data_ptr(), blend.data_ptr(), tuple(terms), size, blocks, *layout))
 
     grad_weights: list[Tensor | None] = [None] * 3

@@ -16,16 +16,26 @@ from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.activation import Activation, activate_tile, prepare_workspace, workspace_size
 from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
-from occfast_kernels.cpu.blt.moments import Moments, add_tile, empty_moments, merge_parts
+from occfast_kernels.cpu.blt.moments import Moments, add_tiles, empty_moments, merge_parts
 from occfast_kernels.cpu.blt.product import multiply
-from occfast_kernels.cpu.blt.tensors import dense, empty_maps, empty_states, grid_of, maps_of
-from occfast_kernels.cpu.blt.tiles import PIXELS, SIDE, Grid, Maps, locate, store_tile, whole_vectors
-from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_corner, count_blocks, fills, pack_taps
-from occfast_kernels.cpu.blt.winograd import PLANES, on_edge, plane_stride, restore_tile, transform_patch
+from occfast_kernels.cpu.blt.streams import Stream, fetch_all, of_groups
+from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, empty_states, grid_of, maps_of
+from occfast_kernels.cpu.blt.tiles import PIXELS, SIDE, Grid, Maps, Tile, following, locate, whole_vectors
+from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps
+from occfast_kernels.cpu.blt.winograd import (
+    PLANES,
+    Planes,
+    on_edge,
+    plane_stride,
+    restore_tile,
+    restore_tiles,
+    transform_halved_patches,
+    transform_patches,
+)
 from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.threads import run_parts
-from occfast_kernels.cpu.vector import Pointer, pointer
+from occfast_kernels.cpu.vector import Pointer, address_of, pointer
 
 
 class Packed(NamedTuple):
@@ -57,6 +67,7 @@ class _Convolution(NamedTuple):
     z_plane: int
     scratch: int
     scratch_size: int
+    streams: tuple[Stream, ...]
 
 
 def pack(weights: Terms, dtype: torch.dtype) -> Packed:
@@ -73,7 +84,9 @@ def pack(weights: Terms, dtype: torch.dtype) -> Packed:
     return Packed(storage, Matrices(first, plane, row), size, depth, channels)
 
 
-def _plan(sources: list[Tensor | None], grid: Grid, packed: Packed, more_scratch: int) -> tuple[int, _Convolution]:
+def _plan(
+    sources: list[Tensor | None], results: tuple[Maps, Maps], grid: Grid, packed: Packed, more_scratch: int
+) -> tuple[int, _Convolution]:
     below, own, above = maps_of(sources[0]), maps_of(sources[1]), maps_of(sources[2], halved=True)
     blocks, (address, plane, row) = count_blocks(packed.size), packed.weights
     depth = blocks * (below.channels + own.channels + above.channels)
@@ -83,33 +96,33 @@ def _plan(sources: list[Tensor | None], grid: Grid, packed: Packed, more_scratch
     parts, group = plan_groups(grid.tiles, source_row + row, depth * row)
     source_plane, z_plane = plane_stride(group * source_row), plane_stride(group * row)
     size = PLANES * (source_plane + z_plane) + PIXELS * row + more_scratch
-    layout = group, source_plane, source_row, z_plane, memory.scratch(parts * size), size
+    streams = of_groups(grid, group, (above, own, below), results)
+    layout = group, source_plane, source_row, z_plane, memory.scratch(parts * size), size, streams
     return parts, _Convolution(grid, (above, own, below), weights, packed.size, blocks, depth, packed.channels, *layout)
 
 
 @piece
-def _carve(job: _Convolution, part: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+def _carve(job: _Convolution, part: int) -> tuple[Pointer, Pointer, Pointer]:
     source_planes = pointer(job.scratch) + part * job.scratch_size
     z_planes = source_planes + PLANES * job.source_plane
-    pixels = z_planes + PLANES * job.z_plane
-    return source_planes, z_planes, pixels, pixels + PIXELS * job.weights.row
+    return source_planes, z_planes, z_planes + PLANES * job.z_plane
 
 
 @routine
 def _convolve_group(job: _Convolution, source_planes: Pointer, z_planes: Pointer, first: int, count: int) -> None:
     """Fill z's planes for `count` tiles."""
-    for index in range(count):
-        tile, at = locate(job.grid, first + index), source_planes + index * job.source_row
-        for term in range(3):
-            maps = job.sources[term]
-            for block in range(job.blocks if maps.address else 0):
-                y, x = block_corner(job.size, block)
-                shift = (y - job.size // 2, x - job.size // 2)
-                for channel in range(0, maps.channels, LANES):
-                    transform_patch(at + channel, job.source_plane, job.grid, maps, tile, shift, channel, None)
-                at += maps.channels
+    tile, at = locate(job.grid, first), source_planes
+    for maps in job.sources:
+        for block in range(job.blocks if maps.address else 0):
+            planes, shift = Planes(at, job.source_plane, job.source_row), block_shift(job.size, block)
+            if maps.halved:
+                transform_halved_patches(planes, job.grid, maps, tile, count, shift)
+            else:
+                transform_patches(planes, job.grid, maps, tile, count, shift, None)
+            at += maps.channels
     weights = job.weights
     for plane in range(PLANES):
+        fetch_all(job.streams, first + count * plane / PLANES, first + count * (plane + 1) / PLANES)
         skip = job.sources[0].channels if job.size == 3 and on_edge(plane, 0) else 0
         left = source_planes + (plane * job.source_plane + skip)
         right = pointer(weights.address) + (plane * weights.plane + skip * weights.row)
@@ -120,15 +133,17 @@ def _convolve_group(job: _Convolution, source_planes: Pointer, z_planes: Pointer
 @routine
 def _infer_part(part: int, parts: int, work: tuple[_Convolution, Activation, Maps, Maps]) -> None:
     job, activation, state, pooled = work
-    source_planes, z_planes, pixels, workspace = _carve(job, part)
+    source_planes, z_planes, rest = _carve(job, part)
+    z, workspace = Maps(address_of(rest), SIDE, SIDE, job.channels, 0), rest + PIXELS * job.weights.row
     prepare_workspace(workspace, activation)
     start, stop = share_tiles(job.grid.tiles, part, parts)
     for first in range(start, stop, job.group):
-        count, row = min(job.group, stop - first), job.weights.row
+        count, tile = min(job.group, stop - first), locate(job.grid, first)
         _convolve_group(job, source_planes, z_planes, first, count)
         for index in range(count):
-            restore_tile(pixels, row, z_planes + index * row, job.z_plane, job.channels)
-            activate_tile(workspace, activation, locate(job.grid, first + index), pixels, SIDE, row, state, pooled)
+            restore_tile(z, Tile(0, 0, 0, SIDE, SIDE), z_planes + index * job.weights.row, job.z_plane)
+            activate_tile(workspace, activation, z, Tile(0, 0, 0, tile.rows, tile.columns), tile, state, pooled)
+            tile = following(job.grid, tile)
 
 
 @kernel
@@ -142,24 +157,22 @@ def infer(
     held, grid = [None if source is None else dense(source) for source in sources], grid_of(sources.bottom_up)
     activation = Activation.of(norm, lrn)
     state, pooled = empty_states(sources.bottom_up.shape[0], packed.channels, grid, keep_state)
-    parts, job = _plan(held, grid, packed, workspace_size(activation))
-    _infer(parts, (job, activation, maps_of(state), maps_of(pooled, halved=True)))
+    results = maps_of(state), maps_of(pooled, halved=True)
+    parts, job = _plan(held, results, grid, packed, workspace_size(activation))
+    _infer(parts, (job, activation, *results))
     return state, pooled
 
 
 @routine
 def _accumulate_part(part: int, parts: int, work: tuple[_Convolution, Maps, Moments]) -> None:
     job, z, moments = work
-    source_planes, z_planes, pixels, _ = _carve(job, part)
+    source_planes, z_planes, _ = _carve(job, part)
     start, stop = share_tiles(job.grid.tiles, part, parts)
     for first in range(start, stop, job.group):
-        count, row = min(job.group, stop - first), job.weights.row
+        count, tile = min(job.group, stop - first), locate(job.grid, first)
         _convolve_group(job, source_planes, z_planes, first, count)
-        for index in range(count):
-            tile = locate(job.grid, first + index)
-            restore_tile(pixels, row, z_planes + index * row, job.z_plane, job.channels)
-            store_tile(z, tile, pixels, row)
-            add_tile(moments, part, tile, pixels, row, job.channels)
+        restore_tiles(z, job.grid, tile, count, Planes(z_planes, job.z_plane, job.weights.row))
+        add_tiles(moments, part, job.grid, z, tile, count)
 
 
 @kernel
@@ -170,7 +183,7 @@ def _accumulate(parts: int, work: tuple[_Convolution, Maps, Moments]) -> None:
 def accumulate(sources: Terms, packed: Packed) -> tuple[Tensor, Tensor]:
     held, grid = [None if source is None else dense(source) for source in sources], grid_of(sources.bottom_up)
     z = empty_maps(sources.bottom_up.shape[0], packed.channels, grid.height, grid.width)
-    parts, job = _plan(held, grid, packed, 0)
+    parts, job = _plan(held, (maps_of(z), ABSENT), grid, packed, 0)
     moments = empty_moments(parts, packed.channels)
     _accumulate(parts, (job, maps_of(z), moments))
     return z, merge_parts(moments, packed.channels)

@@ -1,15 +1,14 @@
-"""A channel's mean and variance, merged stably from those of its tiles."""
+"""A channel's mean and variance, merged stably from those of groups of tiles."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from occfast_kernels.cpu.blt.tiles import SIDE, Tile
-from occfast_kernels.cpu.blt.winograd import between_axes
-from occfast_kernels.cpu.compiling import routine
+from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, Tile, corner, following
+from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.vector import Pointer, load, splat, store
+from occfast_kernels.cpu.vector import Vector, load_first, local_vectors, splat, store
 
 Moments = NDArray[np.float64]
 _COUNT, _MEAN, _SCATTER = range(3)
@@ -20,28 +19,43 @@ def empty_moments(parts: int, channels: int) -> Moments:
     return np.zeros((parts, 3, channels + 2 * 16))  # Room for whole vectors, and a gap between the parts' cache lines.
 
 
+@piece
+def _deviations(
+    grid: Grid, z: Maps, tile: Tile, count: int, channel: int, centre: Vector
+) -> tuple[int, Vector, Vector]:
+    """The number of pixels in `count` tiles, and the sums of their deviations from `centre` and of the squares."""
+    pixels, total, squares = 0, splat(0), splat(0)
+    for _ in range(count):
+        tile_total = tile_squares = splat(0)
+        for y in range(SIDE):
+            for x in range(SIDE):
+                if (y < tile.rows) & (x < tile.columns):
+                    at = corner(z, tile) + ((y * z.width + x) * z.channels + channel)
+                    deviation = load_first(at, z.channels - channel) - centre
+                    tile_total += deviation
+                    tile_squares += deviation * deviation
+        pixels, total, squares = pixels + tile.rows * tile.columns, total + tile_total, squares + tile_squares
+        tile = following(grid, tile)
+    return pixels, total, squares
+
+
 @routine
-def add_tile(moments: Moments, part: int, tile: Tile, pixels: Pointer, stride: int, channels: int) -> None:
-    """Merge in the pixels of a tile, `stride` values apart, by Chan's rule."""
-    added, before = tile.rows * tile.columns, moments[part, _COUNT, 0]
-    weight, own = added / (before + added), between_axes()
-    moments[part, _COUNT, 0] += added
-    for channel in range(0, channels, LANES):
-        total = scatter = splat(0)
-        for y in range(tile.rows):
-            for x in range(tile.columns):
-                total += load(pixels + ((y * SIDE + x) * stride + channel))
-        mean = total / added
-        for y in range(tile.rows):
-            for x in range(tile.columns):
-                deviation = load(pixels + ((y * SIDE + x) * stride + channel)) - mean
-                scatter += deviation * deviation
-        store(own, mean)
-        store(own + LANES, scatter)
+def add_tiles(moments: Moments, part: int, grid: Grid, z: Maps, tile: Tile, count: int) -> None:
+    """Merge in `count` tiles of z by Chan's rule. Their sums are centred on the mean of the first of them."""
+    before, added, own = moments[part, _COUNT, 0], 0, local_vectors()
+    for channel in range(0, z.channels, LANES):
+        added, total, _ = _deviations(grid, z, tile, 1, channel, splat(0))
+        centre = total / added
+        added, total, squares = _deviations(grid, z, tile, count, channel, centre)
+        store(own, centre)
+        store(own + LANES, total / added)
+        store(own + 2 * LANES, squares - total * total / added)
+        weight = added / (before + added)
         for lane in range(LANES):
-            gap = own[lane] - moments[part, _MEAN, channel + lane]
+            gap = own[lane] - moments[part, _MEAN, channel + lane] + own[LANES + lane]
             moments[part, _MEAN, channel + lane] += weight * gap
-            moments[part, _SCATTER, channel + lane] += own[LANES + lane] + before * weight * gap * gap
+            moments[part, _SCATTER, channel + lane] += max(own[2 * LANES + lane], 0) + before * weight * gap * gap
+    moments[part, _COUNT, 0] += added
 
 
 def merge_parts(moments: Moments, channels: int) -> Tensor:

@@ -18,11 +18,14 @@ from occfast_kernels.cpu.blt.activation import (
     prepare_workspace,
     workspace_size,
 )
+from occfast_kernels.cpu.blt.streams import Stream, fetch_all
 from occfast_kernels.cpu.blt.tensors import dense, empty_maps, empty_states, grid_of, maps_of
-from occfast_kernels.cpu.blt.tiles import Grid, Maps, corner, locate
+from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, following, locate
 from occfast_kernels.cpu.compiling import kernel, routine
 from occfast_kernels.cpu.threads import count_parts, run_parts, share
 from occfast_kernels.cpu.vector import pointer
+
+_TILES_IN_FLOAT32 = 8  # How many tiles are summed before the sums move to float64.
 
 
 class _Job(NamedTuple):
@@ -33,17 +36,25 @@ class _Job(NamedTuple):
     z: Maps
     state: Maps
     pooled: Maps
+    grad_y: Maps
+    streams: tuple[Stream, ...]
     scratch: int
     scratch_size: int
 
 
 def _plan(
-    z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, state: Tensor | None, pooled: Tensor | None
+    z: Tensor,
+    norm: BatchNorm,
+    lrn: LocalNorm | None,
+    state: Tensor | None,
+    pooled: Tensor | None,
+    grad_y: Tensor | None = None,
 ) -> tuple[int, _Job]:
     grid, activation = grid_of(z), Activation.of(norm, lrn)
     parts, size = count_parts(grid.tiles // 8), workspace_size(activation)
-    maps = maps_of(z), maps_of(state), maps_of(pooled, halved=True)
-    return parts, _Job(grid, activation, *maps, memory.scratch(parts * size), size)
+    maps = maps_of(z), maps_of(state), maps_of(pooled, halved=True), maps_of(grad_y)
+    streams = tuple(Stream.of(one, grid, lead=grid.width // SIDE + 4) for one in maps)
+    return parts, _Job(grid, activation, *maps, streams, memory.scratch(parts * size), size)
 
 
 @routine
@@ -51,11 +62,11 @@ def _activate_part(part: int, parts: int, job: _Job) -> None:
     workspace = pointer(job.scratch) + part * job.scratch_size
     prepare_workspace(workspace, job.activation)
     first, last = share(job.grid.tiles, part, parts)
+    tile = locate(job.grid, first)
     for index in range(first, last):
-        tile = locate(job.grid, index)
-        activate_tile(
-            workspace, job.activation, tile, corner(job.z, tile), job.z.width, job.z.channels, job.state, job.pooled
-        )
+        fetch_all(job.streams, index, index + 1)
+        activate_tile(workspace, job.activation, job.z, tile, tile, job.state, job.pooled)
+        tile = following(job.grid, tile)
 
 
 @kernel
@@ -71,20 +82,25 @@ def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool
 
 
 @routine
-def _activate_backward_part(part: int, parts: int, work: tuple[_Job, Maps, NDArray[np.float64]]) -> None:
-    job, grad_y, sums = work
+def _activate_backward_part(part: int, parts: int, work: tuple[_Job, NDArray[np.float64]]) -> None:
+    job, sums = work
     workspace, stride = pointer(job.scratch) + part * job.scratch_size, job.activation.stride
     prepare_workspace(workspace, job.activation)
     first, last = share(job.grid.tiles, part, parts)
+    tile = locate(job.grid, first)
     for index in range(first, last):
-        activate_tile_backward(workspace, job.activation, locate(job.grid, index), job.z, job.state, job.pooled, grad_y)
-        for channel in range(job.z.channels):
-            sums[part, 0, channel] += workspace[SUM_Y * stride + channel]
-            sums[part, 1, channel] += workspace[SUM_XY * stride + channel]
+        fetch_all(job.streams, index, index + 1)
+        activate_tile_backward(workspace, job.activation, job.z, tile, job.state, job.pooled, job.grad_y)
+        tile = following(job.grid, tile)
+        if index % _TILES_IN_FLOAT32 == 0 or index == last - 1:
+            for channel in range(job.z.channels):
+                sums[part, 0, channel] += workspace[SUM_Y * stride + channel]
+                sums[part, 1, channel] += workspace[SUM_XY * stride + channel]
+                workspace[SUM_Y * stride + channel] = workspace[SUM_XY * stride + channel] = 0
 
 
 @kernel
-def _activate_backward(parts: int, work: tuple[_Job, Maps, NDArray[np.float64]]) -> None:
+def _activate_backward(parts: int, work: tuple[_Job, NDArray[np.float64]]) -> None:
     run_parts(_activate_backward_part, parts, work)
 
 
@@ -93,7 +109,7 @@ def activate_backward(
 ) -> tuple[Tensor, Tensor]:
     z, grad_y, channels = dense(z), empty_maps(*z.shape), z.shape[1]
     grad_state, grad_pooled = (None if gradient is None else dense(gradient) for gradient in (grad_state, grad_pooled))
-    parts, job = _plan(z, norm, lrn, grad_state, grad_pooled)
+    parts, job = _plan(z, norm, lrn, grad_state, grad_pooled, grad_y)
     sums = np.zeros((parts, 2, channels + 16))  # The spare columns keep the parts off each other's cache lines.
-    _activate_backward(parts, (job, maps_of(grad_y), sums))
+    _activate_backward(parts, (job, sums))
     return grad_y, torch.from_numpy(sums[..., :channels].sum(0).astype(np.float32))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from occfast_kernels.cpu.compiling import piece
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.vector import Pointer, load, pointer, store_first
+from occfast_kernels.cpu.vector import Pointer, pointer
 
 SIDE = 4
 PIXELS = SIDE * SIDE
@@ -60,6 +60,17 @@ def locate(grid: Grid, index: int) -> Tile:
 
 
 @piece
+def following(grid: Grid, tile: Tile) -> Tile:
+    """The next tile, found without a division."""
+    image, top, left = tile.image, tile.top, tile.left + SIDE
+    if left >= grid.width:
+        top, left = top + SIDE, 0
+        if top >= grid.height:
+            image, top = image + 1, 0
+    return Tile(image, top, left, min(SIDE, grid.height - top), min(SIDE, grid.width - left))
+
+
+@piece
 def offset_of(maps: Maps, image: int, y: int, x: int) -> int:
     """Where the grid's pixel (y, x) starts in `maps`."""
     return ((image * maps.height + (y >> maps.halved)) * maps.width + (x >> maps.halved)) * maps.channels
@@ -69,14 +80,3 @@ def offset_of(maps: Maps, image: int, y: int, x: int) -> int:
 def corner(maps: Maps, tile: Tile) -> Pointer:
     """A tile's first pixel."""
     return pointer(maps.address) + offset_of(maps, tile.image, tile.top, tile.left)
-
-
-@piece
-def store_tile(maps: Maps, tile: Tile, pixels: Pointer, stride: int) -> None:
-    """Copy those of a tile's 16 pixels, `stride` apart, that `maps` has."""
-    target, spacing = corner(maps, tile), 1 + maps.halved
-    for y in range((tile.rows + maps.halved) >> maps.halved):
-        for x in range((tile.columns + maps.halved) >> maps.halved):
-            source, at = pixels + (y * SIDE + x) * spacing * stride, target + (y * maps.width + x) * maps.channels
-            for channel in range(0, maps.channels, LANES):
-                store_first(at + channel, load(source + channel), maps.channels - channel)

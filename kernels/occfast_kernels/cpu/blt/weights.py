@@ -8,7 +8,6 @@ from occfast_kernels.cpu.blt.winograd import (
     PLANES,
     ROW,
     SPAN,
-    between_axes,
     load_six,
     on_edge,
     planes_to_taps,
@@ -18,7 +17,17 @@ from occfast_kernels.cpu.blt.winograd import (
 from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.threads import count_parts, run_parts, share
-from occfast_kernels.cpu.vector import Mask, first_lanes, load, load_strided, pointer, splat, store, store_strided
+from occfast_kernels.cpu.vector import (
+    Mask,
+    first_lanes,
+    load,
+    load_strided,
+    local_vectors,
+    pointer,
+    splat,
+    store,
+    store_strided,
+)
 
 
 class Taps(NamedTuple):
@@ -64,6 +73,13 @@ def block_corner(size: int, block: int) -> tuple[int, int]:
 
 
 @piece
+def block_shift(size: int, block: int) -> tuple[int, int]:
+    """How far from a tile its patch for a block starts."""
+    y, x = block_corner(size, block)
+    return y - size // 2, x - size // 2
+
+
+@piece
 def fills(size: int, plane: int) -> bool:
     """Whether a kernel of this size can be non-zero in a plane."""
     return size > 1 or not (on_edge(plane, 0) or on_edge(plane, SPAN - 1))
@@ -78,7 +94,7 @@ def _lanes_of_tap(taps: Taps, y: int, x: int, count: int) -> Mask:
 def _pack_part(part: int, parts: int, job: tuple[Taps, Matrices, int]) -> None:
     taps, packed, rows = job
     first, last = share(rows, part, parts)
-    block_taps, half = between_axes(), between_axes()
+    block_taps, half = local_vectors(), local_vectors()
     for row in range(first, last):
         block, channel = divmod(row, taps.inputs)
         top, left = block_corner(taps.size, block)
@@ -114,7 +130,7 @@ def pack_taps(taps: Taps, packed: Matrices) -> None:
 def _unpack_part(part: int, parts: int, job: tuple[Taps, Matrices, int, int, int]) -> None:
     taps, sums, copies, copy_stride, blocks = job
     first, last = share(taps.outputs * blocks, part, parts)
-    planes, half = between_axes(), between_axes()
+    planes, half = local_vectors(), local_vectors()
     for index in range(first, last):
         output, block = divmod(index, blocks)
         top, left = block_corner(taps.size, block)

@@ -10,15 +10,24 @@ The transforms evaluate polynomials at 0, P, -P, Q, -Q and infinity. Each is wri
 channels, and applied down the columns and then along the rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from numba.core import cgutils
-
-from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, Tile, offset_of
+from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, Tile, corner, following, offset_of
 from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.lowering import FLOATS, instruction, pointer_type
-from occfast_kernels.cpu.vector import Pointer, Vector, first_lanes, load, load_first, pointer, splat, store, where
+from occfast_kernels.cpu.vector import (
+    Pointer,
+    Vector,
+    first_lanes,
+    load,
+    load_first,
+    local_vectors,
+    pointer,
+    splat,
+    store,
+    store_first,
+    where,
+)
 
 SPAN = 6
 PLANES = SPAN * SPAN
@@ -31,12 +40,6 @@ _P2, _Q2, _P3, _Q3 = P**2, Q**2, P**3, Q**3
 
 Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 ROW = SPAN * LANES
-
-
-@instruction(pointer_type)
-def between_axes(builder: Any) -> Any:
-    """Room on the stack for 6x6 vectors, `ROW` values to a row."""
-    return builder.bitcast(cgutils.alloca_once(builder, FLOATS, PLANES), FLOATS.element.as_pointer())
 
 
 @piece
@@ -56,6 +59,12 @@ def store_six(at: Pointer, stride: int, values: Six) -> None:
 
 
 @piece
+def _zeros() -> Six:
+    zero = splat(0)
+    return zero, zero, zero, zero, zero, zero
+
+
+@piece
 def _patch_to_planes(d: Six) -> Six:
     """B' d."""
     even_p, odd_p = d[4] - _Q2 * d[2], d[3] - _Q2 * d[1]
@@ -71,18 +80,28 @@ def _patch_to_planes(d: Six) -> Six:
 
 
 @piece
-def _planes_to_tile(m: Six, at: Pointer, stride: int) -> None:
-    """Store A' m. Only its last value depends on m[5]."""
-    even_p, odd_p, even_q, odd_q = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    store(at, m[0] + even_p + even_q)
-    store(at + stride, P * odd_p + Q * odd_q)
-    store(at + 2 * stride, _P2 * even_p + _Q2 * even_q)
-    store(at + 3 * stride, m[5] + _P3 * odd_p + _Q3 * odd_q)
+def _halved_patch_to_planes(a: Vector, b: Vector, c: Vector, odd: int) -> Six:
+    """B' d, where d is (a, 0, b, 0, c, 0), or (0, a, 0, b, 0, c) if `odd`."""
+    first, second = b - _Q2 * a, c - _Q2 * b
+    edge = second - _P2 * first
+    if odd:
+        at_p, at_q = P * first, Q * (b - _P2 * a)
+        return splat(0), at_p, -at_p, at_q, -at_q, edge
+    at_q = c - _P2 * b
+    return edge, second, second, at_q, at_q, splat(0)
 
 
 @piece
-def _tile_to_planes(t0: Vector, t1: Vector, t2: Vector, t3: Vector) -> Six:
+def _planes_to_tile(m: Six) -> tuple[Vector, Vector, Vector, Vector]:
+    """A' m. Only its last value depends on m[5]."""
+    even_p, odd_p, even_q, odd_q = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return m[0] + even_p + even_q, P * odd_p + Q * odd_q, _P2 * even_p + _Q2 * even_q, m[5] + _P3 * odd_p + _Q3 * odd_q
+
+
+@piece
+def _tile_to_planes(t: Pointer) -> Six:
     """A t, the adjoint of `_planes_to_tile`."""
+    t0, t1, t2, t3 = load(t), load(t + LANES), load(t + 2 * LANES), load(t + 3 * LANES)
     even_p, odd_p, even_q, odd_q = t0 + _P2 * t2, t1 + _P2 * t3, t0 + _Q2 * t2, t1 + _Q2 * t3
     return t0, even_p + P * odd_p, even_p - P * odd_p, even_q + Q * odd_q, even_q - Q * odd_q, t3
 
@@ -107,82 +126,141 @@ def planes_to_taps(m: Six, at: Pointer, stride: int) -> None:
     store(at + 2 * stride, m[5] + _P2 * even_p + _Q2 * even_q)
 
 
+class Planes(NamedTuple):
+    """A [plane][tile, channel] array in scratch memory, with the strides of planes and tiles."""
+
+    first: Pointer
+    plane: int
+    tile: int
+
+
+@piece
+def _lanes(position: int, size: int, count: int) -> int:
+    """How many lanes to read of a row: none if it lies outside."""
+    return count if (position >= 0) & (position < size) else 0
+
+
+@piece
+def _read(at: Pointer, count: int, blend: Any) -> Vector:
+    if blend is None:
+        return load_first(at, count)
+    distance, own, other, constant = blend
+    return where(
+        first_lanes(count), own * load_first(at, count) + (other * load_first(at + distance, count) + constant), 0
+    )
+
+
+@piece
+def _blend_of_channels(blend: Any, channel: int, channels: int) -> Any:
+    if blend is None:
+        return None
+    distance, at, count = blend[0], blend[1] + channel, channels - channel
+    return distance, load_first(at, count), load_first(at + channels, count), load_first(at + 2 * channels, count)
+
+
+@routine
+def transform_patches(
+    planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int, shift: tuple[int, int], blend: Any
+) -> None:
+    """Write B' patch B for `count` tiles from `tile` on. A patch starts `shift` from its tile.
+
+    `blend` is None, or (distance, k) to read k[0] * maps[i] + k[1] * maps[i + distance] + k[2], with k (3, channels).
+    """
+    patch, half, down = local_vectors(), local_vectors(), maps.width * maps.channels
+    for index in range(count):
+        top, left = tile.top + shift[0], tile.left + shift[1]
+        origin = pointer(maps.address) + ((tile.image * maps.height + top) * down + left * maps.channels)
+        for channel in range(0, maps.channels, LANES):
+            mix = _blend_of_channels(blend, channel, maps.channels)
+            for x in range(SPAN):
+                if (left + x >= 0) & (left + x < maps.width):
+                    for y in range(SPAN):
+                        at = origin + (y * down + x * maps.channels + channel)
+                        store(patch + y * LANES, _read(at, _lanes(top + y, maps.height, maps.channels - channel), mix))
+                    store_six(half + x * LANES, ROW, _patch_to_planes(load_six(patch, LANES)))
+                else:
+                    store_six(half + x * LANES, ROW, _zeros())
+            for y in range(SPAN):
+                target = planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
+                store_six(target, planes.plane, _patch_to_planes(load_six(half + y * ROW, LANES)))
+        tile = following(grid, tile)
+
+
+@routine
+def transform_halved_patches(
+    planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int, shift: tuple[int, int]
+) -> None:
+    """`transform_patches` for halved maps, of which a patch holds only 3x3 pixels."""
+    half, down = local_vectors(), maps.width * maps.channels
+    for index in range(count):
+        top, left = (tile.top + shift[0] + 1) >> 1, (tile.left + shift[1] + 1) >> 1
+        origin = pointer(maps.address) + offset_of(maps, tile.image, 2 * top, 2 * left)
+        for channel in range(0, maps.channels, LANES):
+            for x in range(3):
+                at, lanes = (
+                    origin + (x * maps.channels + channel),
+                    _lanes(left + x, maps.width, maps.channels - channel),
+                )
+                a = load_first(at, _lanes(top, maps.height, lanes))
+                b = load_first(at + down, _lanes(top + 1, maps.height, lanes))
+                c = load_first(at + 2 * down, _lanes(top + 2, maps.height, lanes))
+                store_six(half + x * LANES, ROW, _halved_patch_to_planes(a, b, c, shift[0] & 1))
+            for y in range(SPAN):
+                at, target = half + y * ROW, planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
+                row = _halved_patch_to_planes(load(at), load(at + LANES), load(at + 2 * LANES), shift[1] & 1)
+                store_six(target, planes.plane, row)
+        tile = following(grid, tile)
+
+
 @piece
 def _has(maps: Maps, position: int, size: int) -> bool:
-    """Whether `maps` has this row or column of the grid."""
-    return (position >= 0) & (position < size) & (position & maps.halved == 0)
-
-
-@piece
-def _row(grid: Grid, maps: Maps, y: int, count: int) -> tuple[int, int]:
-    """Where a row starts in its image, and how many lanes of it to read: none of a row that does not exist."""
-    return (offset_of(maps, 0, y, 0), count) if _has(maps, y, grid.height) else (0, 0)
-
-
-@piece
-def _read(at: Pointer, row: tuple[int, int], blend: Any) -> Vector:
-    offset, count = row
-    if blend is None:
-        return load_first(at + offset, count)
-    distance, own, other, constant = blend
-    blended = own * load_first(at + offset, count) + (other * load_first(at + (offset + distance), count) + constant)
-    return where(first_lanes(count), blended, 0)
-
-
-@piece
-def transform_patch(
-    planes: Pointer, plane: int, grid: Grid, maps: Maps, tile: Tile, shift: tuple[int, int], channel: int, blend: Any
-) -> None:
-    """Write B' patch B for one vector of channels, `plane` values apart. The patch starts `shift` from the tile.
-
-    `blend` is None, or (distance, own, other, constant) to read own * maps[i] + other * maps[i + distance] + constant.
-    """
-    top, left, count = tile.top + shift[0], tile.left + shift[1], maps.channels - channel
-    r0, r1, r2 = _row(grid, maps, top, count), _row(grid, maps, top + 1, count), _row(grid, maps, top + 2, count)
-    r3, r4, r5 = _row(grid, maps, top + 3, count), _row(grid, maps, top + 4, count), _row(grid, maps, top + 5, count)
-    half, zero = between_axes(), splat(0)
-    for x in range(SPAN):
-        column = (zero, zero, zero, zero, zero, zero)
-        if _has(maps, left + x, grid.width):
-            at = pointer(maps.address) + (offset_of(maps, tile.image, 0, left + x) + channel)
-            upper = _read(at, r0, blend), _read(at, r1, blend), _read(at, r2, blend)
-            column = _patch_to_planes(upper + (_read(at, r3, blend), _read(at, r4, blend), _read(at, r5, blend)))  # noqa: RUF005
-        store_six(half + x * LANES, ROW, column)
-    for y in range(SPAN):
-        store_six(planes + y * SPAN * plane, plane, _patch_to_planes(load_six(half + y * ROW, LANES)))
+    """Whether `maps` has this row or column of a tile."""
+    return (position < size) & (position & maps.halved == 0)
 
 
 @routine
-def transform_tile(planes: Pointer, plane: int, grid: Grid, maps: Maps, tile: Tile) -> None:
-    """Write A tile A' for all channels, `plane` values apart."""
-    half, zero = between_axes(), splat(0)
+def transform_tiles(planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int) -> None:
+    """Write A tile A' for `count` tiles from `tile` on."""
+    column, half = local_vectors(), local_vectors()
+    for index in range(count):
+        origin = corner(maps, tile)
+        for channel in range(0, maps.channels, LANES):
+            for x in range(SIDE):
+                if _has(maps, x, tile.columns):
+                    for y in range(SIDE):
+                        lanes = maps.channels - channel if _has(maps, y, tile.rows) else 0
+                        store(column + y * LANES, load_first(origin + (offset_of(maps, 0, y, x) + channel), lanes))
+                    store_six(half + x * LANES, ROW, _tile_to_planes(column))
+                else:
+                    store_six(half + x * LANES, ROW, _zeros())
+            for y in range(SPAN):
+                target = planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
+                store_six(target, planes.plane, _tile_to_planes(half + y * ROW))
+        tile = following(grid, tile)
+
+
+@piece
+def restore_tile(maps: Maps, tile: Tile, planes: Pointer, plane: int) -> None:
+    """Write those pixels of A' planes A that `maps` has."""
+    half, origin = local_vectors(), corner(maps, tile)
     for channel in range(0, maps.channels, LANES):
-        top, count = tile.top, maps.channels - channel
-        r0, r1 = _row(grid, maps, top, count), _row(grid, maps, top + 1, count)
-        r2, r3 = _row(grid, maps, top + 2, count), _row(grid, maps, top + 3, count)
-        for x in range(SIDE):
-            column = (zero, zero, zero, zero, zero, zero)
-            if _has(maps, x, tile.columns):
-                at = pointer(maps.address) + (offset_of(maps, tile.image, 0, tile.left + x) + channel)
-                column = _tile_to_planes(
-                    _read(at, r0, None), _read(at, r1, None), _read(at, r2, None), _read(at, r3, None)
-                )
-            store_six(half + x * LANES, ROW, column)
-        for y in range(SPAN):
-            at = half + y * ROW
-            row = _tile_to_planes(load(at), load(at + LANES), load(at + 2 * LANES), load(at + 3 * LANES))
-            store_six(planes + (y * SPAN * plane + channel), plane, row)
+        for x in range(SPAN):
+            column = _planes_to_tile(load_six(planes + (x * plane + channel), SPAN * plane))
+            for y in range(SIDE):
+                store(half + (y * ROW + x * LANES), column[y])
+        for y in range(SIDE):
+            if _has(maps, y, tile.rows):
+                row = _planes_to_tile(load_six(half + y * ROW, LANES))
+                for x in range(SIDE):
+                    if _has(maps, x, tile.columns):
+                        store_first(origin + (offset_of(maps, 0, y, x) + channel), row[x], maps.channels - channel)
 
 
 @routine
-def restore_tile(pixels: Pointer, stride: int, planes: Pointer, plane: int, channels: int) -> None:
-    """Write the 16 pixels of A' planes A, `stride` values apart."""
-    half = between_axes()
-    for channel in range(0, channels, LANES):
-        for x in range(SPAN):
-            _planes_to_tile(load_six(planes + (x * plane + channel), SPAN * plane), half + x * LANES, ROW)
-        for y in range(SIDE):
-            _planes_to_tile(load_six(half + y * ROW, LANES), pixels + (y * SIDE * stride + channel), stride)
+def restore_tiles(maps: Maps, grid: Grid, tile: Tile, count: int, planes: Planes) -> None:
+    for index in range(count):
+        restore_tile(maps, tile, planes.first + index * planes.tile, planes.plane)
+        tile = following(grid, tile)
 
 
 @piece
