@@ -29,6 +29,7 @@ Vector: TypeAlias = Any
 Mask: TypeAlias = Any
 Pointer: TypeAlias = Any
 
+LOCAL_VECTORS = 108
 _SUFFIX = f"v{LANES}f32"
 
 
@@ -67,17 +68,26 @@ def address_of(builder: Any, at: Any) -> Any:
     return builder.ptrtoint(at, ir.IntType(64))
 
 
+def _do_nothing(builder: Any, *operands: Any) -> None:
+    """Emit an empty instruction that LLVM cannot see through."""
+    signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    nothing = ir.InlineAsm(signature, "", ",".join("r" * len(operands)), side_effect=True)
+    builder.call(nothing, operands, attrs=("convergent", "readnone"))
+
+
 @instruction(pointer_type)
 def local_vectors(builder: Any) -> Any:
-    """Room on the stack for 36 vectors. They live in registers if all loops over them have a constant length."""
-    return builder.bitcast(cgutils.alloca_once(builder, ir.ArrayType(FLOATS, 36)), FLOATS.element.as_pointer())
+    """Room on the stack for `LOCAL_VECTORS` vectors. They live in registers if all loops over them unroll."""
+    # LLVM spills vectors across cache lines and pages unless something else makes it align the stack.
+    _do_nothing(builder, cgutils.alloca_once(builder, FLOATS))
+    room = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, LOCAL_VECTORS))
+    return builder.bitcast(room, FLOATS.element.as_pointer())
 
 
 @instruction(types.void)
 def keep_rolled(builder: Any) -> None:
     """Stop LLVM from unrolling the enclosing loop, which slows a loop that runs only a few times."""
-    nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
-    builder.call(nothing, [], attrs=("convergent", "readnone"))
+    _do_nothing(builder)
 
 
 @instruction(vector_type, vector_type)

@@ -14,20 +14,19 @@ from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 from occfast_kernels.cpu import memory
-from occfast_kernels.cpu.blt.activation import Activation, activate_tile, prepare_workspace, workspace_size
+from occfast_kernels.cpu.blt.activation import Activation, activate_run, prepare_workspace, workspace_size
 from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
 from occfast_kernels.cpu.blt.moments import Moments, add_tiles, empty_moments, merge_parts
 from occfast_kernels.cpu.blt.product import multiply
 from occfast_kernels.cpu.blt.streams import Stream, fetch_all, of_groups
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, empty_states, grid_of, maps_of
-from occfast_kernels.cpu.blt.tiles import PIXELS, SIDE, Grid, Maps, Tile, following, locate, whole_vectors
+from occfast_kernels.cpu.blt.tiles import RUN, SIDE, Grid, Maps, Tile, following, locate, run_from, whole_vectors
 from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps
 from occfast_kernels.cpu.blt.winograd import (
     PLANES,
     Planes,
     on_edge,
     plane_stride,
-    restore_tile,
     restore_tiles,
     transform_halved_patches,
     transform_patches,
@@ -36,6 +35,8 @@ from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.threads import run_parts
 from occfast_kernels.cpu.vector import Pointer, address_of, pointer
+
+_RUN_PIXELS = RUN * SIDE * SIDE
 
 
 class Packed(NamedTuple):
@@ -51,7 +52,7 @@ class Packed(NamedTuple):
 class _Convolution(NamedTuple):
     """The sources in depth order, the weights' rows that they use, and each part's scratch.
 
-    The scratch holds the sources' planes, z's planes, one tile's pixels and then what the kernel adds.
+    The scratch holds the sources' planes, z's planes, one run's pixels and then what the kernel adds.
     """
 
     grid: Grid
@@ -95,7 +96,7 @@ def _plan(
     source_row = whole_vectors(depth + -below.channels % LANES)
     parts, group = plan_groups(grid.tiles, source_row + row, depth * row)
     source_plane, z_plane = plane_stride(group * source_row), plane_stride(group * row)
-    size = PLANES * (source_plane + z_plane) + PIXELS * row + more_scratch
+    size = PLANES * (source_plane + z_plane) + _RUN_PIXELS * row + more_scratch
     streams = of_groups(grid, group, (above, own, below), results)
     layout = group, source_plane, source_row, z_plane, memory.scratch(parts * size), size, streams
     return parts, _Convolution(grid, (above, own, below), weights, packed.size, blocks, depth, packed.channels, *layout)
@@ -134,16 +135,19 @@ def _convolve_group(job: _Convolution, source_planes: Pointer, z_planes: Pointer
 def _infer_part(part: int, parts: int, work: tuple[_Convolution, Activation, Maps, Maps]) -> None:
     job, activation, state, pooled = work
     source_planes, z_planes, rest = _carve(job, part)
-    z, workspace = Maps(address_of(rest), SIDE, SIDE, job.channels, 0), rest + PIXELS * job.weights.row
+    z, workspace = Maps(address_of(rest), SIDE, RUN * SIDE, job.channels, 0), rest + _RUN_PIXELS * job.weights.row
     prepare_workspace(workspace, activation)
     start, stop = share_tiles(job.grid.tiles, part, parts)
     for first in range(start, stop, job.group):
         count, tile = min(job.group, stop - first), locate(job.grid, first)
         _convolve_group(job, source_planes, z_planes, first, count)
-        for index in range(count):
-            restore_tile(z, Tile(0, 0, 0, SIDE, SIDE), z_planes + index * job.weights.row, job.z_plane)
-            activate_tile(workspace, activation, z, Tile(0, 0, 0, tile.rows, tile.columns), tile, state, pooled)
-            tile = following(job.grid, tile)
+        done = 0
+        while done < count:
+            run, length = run_from(job.grid, tile, count - done)
+            planes = Planes(z_planes + done * job.weights.row, job.z_plane, job.weights.row)
+            restore_tiles(z, Grid(z.height, z.width, RUN), Tile(0, 0, 0, SIDE, SIDE), length, planes)
+            activate_run(workspace, activation, z, Tile(0, 0, 0, run.rows, run.columns), run, state, pooled)
+            done, tile = done + length, following(job.grid, run)
 
 
 @kernel
@@ -158,7 +162,7 @@ def infer(
     activation = Activation.of(norm, lrn)
     state, pooled = empty_states(sources.bottom_up.shape[0], packed.channels, grid, keep_state)
     results = maps_of(state), maps_of(pooled, halved=True)
-    parts, job = _plan(held, results, grid, packed, workspace_size(activation))
+    parts, job = _plan(held, (ABSENT, ABSENT), grid, packed, workspace_size(activation))
     _infer(parts, (job, activation, *results))
     return state, pooled
 

@@ -13,19 +13,18 @@ from occfast_kernels.cpu.blt.activation import (
     SUM_XY,
     SUM_Y,
     Activation,
-    activate_tile,
-    activate_tile_backward,
+    activate_run,
+    activate_run_backward,
     prepare_workspace,
     workspace_size,
 )
-from occfast_kernels.cpu.blt.streams import Stream, fetch_all
 from occfast_kernels.cpu.blt.tensors import dense, empty_maps, empty_states, grid_of, maps_of
-from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, following, locate
+from occfast_kernels.cpu.blt.tiles import Grid, Maps, following, locate, run_from
 from occfast_kernels.cpu.compiling import kernel, routine
 from occfast_kernels.cpu.threads import count_parts, run_parts, share
 from occfast_kernels.cpu.vector import pointer
 
-_TILES_IN_FLOAT32 = 8  # How many tiles are summed before the sums move to float64.
+_TILES_IN_FLOAT32 = 32  # How many tiles are summed before the sums move to float64.
 
 
 class _Job(NamedTuple):
@@ -37,7 +36,6 @@ class _Job(NamedTuple):
     state: Maps
     pooled: Maps
     grad_y: Maps
-    streams: tuple[Stream, ...]
     scratch: int
     scratch_size: int
 
@@ -53,8 +51,7 @@ def _plan(
     grid, activation = grid_of(z), Activation.of(norm, lrn)
     parts, size = count_parts(grid.tiles // 8), workspace_size(activation)
     maps = maps_of(z), maps_of(state), maps_of(pooled, halved=True), maps_of(grad_y)
-    streams = tuple(Stream.of(one, grid, lead=grid.width // SIDE + 4) for one in maps)
-    return parts, _Job(grid, activation, *maps, streams, memory.scratch(parts * size), size)
+    return parts, _Job(grid, activation, *maps, memory.scratch(parts * size), size)
 
 
 @routine
@@ -63,10 +60,10 @@ def _activate_part(part: int, parts: int, job: _Job) -> None:
     prepare_workspace(workspace, job.activation)
     first, last = share(job.grid.tiles, part, parts)
     tile = locate(job.grid, first)
-    for index in range(first, last):
-        fetch_all(job.streams, index, index + 1)
-        activate_tile(workspace, job.activation, job.z, tile, tile, job.state, job.pooled)
-        tile = following(job.grid, tile)
+    while first < last:
+        run, length = run_from(job.grid, tile, last - first)
+        activate_run(workspace, job.activation, job.z, run, run, job.state, job.pooled)
+        first, tile = first + length, following(job.grid, run)
 
 
 @kernel
@@ -88,11 +85,11 @@ def _activate_backward_part(part: int, parts: int, work: tuple[_Job, NDArray[np.
     prepare_workspace(workspace, job.activation)
     first, last = share(job.grid.tiles, part, parts)
     tile = locate(job.grid, first)
-    for index in range(first, last):
-        fetch_all(job.streams, index, index + 1)
-        activate_tile_backward(workspace, job.activation, job.z, tile, job.state, job.pooled, job.grad_y)
-        tile = following(job.grid, tile)
-        if index % _TILES_IN_FLOAT32 == 0 or index == last - 1:
+    while first < last:
+        run, length = run_from(job.grid, tile, last - first)
+        activate_run_backward(workspace, job.activation, job.z, run, job.state, job.pooled, job.grad_y)
+        first, tile = first + length, following(job.grid, run)
+        if first % _TILES_IN_FLOAT32 < length or first == last:
             for channel in range(job.z.channels):
                 sums[part, 0, channel] += workspace[SUM_Y * stride + channel]
                 sums[part, 1, channel] += workspace[SUM_XY * stride + channel]

@@ -7,7 +7,7 @@ from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.vector import Pointer, pointer
 
 SIDE = 4
-PIXELS = SIDE * SIDE
+RUN = 4  # The most tiles in a run: neighbours in a band, which share their bookkeeping and their halo.
 
 
 class Grid(NamedTuple):
@@ -32,7 +32,7 @@ class Maps(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """A tile's place on the grid, and how many of its rows and columns lie inside."""
+    """The place of a tile or of a run on the grid, and how many of its rows and columns lie inside."""
 
     image: int
     top: int
@@ -61,13 +61,20 @@ def locate(grid: Grid, index: int) -> Tile:
 
 @piece
 def following(grid: Grid, tile: Tile) -> Tile:
-    """The next tile, found without a division."""
-    image, top, left = tile.image, tile.top, tile.left + SIDE
+    """The tile after a tile or a run, found without a division."""
+    image, top, left = tile.image, tile.top, tile.left + tile.columns
     if left >= grid.width:
         top, left = top + SIDE, 0
         if top >= grid.height:
             image, top = image + 1, 0
     return Tile(image, top, left, min(SIDE, grid.height - top), min(SIDE, grid.width - left))
+
+
+@piece
+def run_from(grid: Grid, tile: Tile, most: int) -> tuple[Tile, int]:
+    """The longest run of at most `most` tiles that starts with `tile`, and their number."""
+    columns = min(grid.width - tile.left, SIDE * min(most, RUN))
+    return Tile(tile.image, tile.top, tile.left, tile.rows, columns), (columns + SIDE - 1) >> 2
 
 
 @piece

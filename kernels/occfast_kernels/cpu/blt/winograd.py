@@ -12,13 +12,15 @@ channels, and applied down the columns and then along the rows.
 
 from typing import Any, NamedTuple
 
-from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, Tile, corner, following, offset_of
+from occfast_kernels.cpu.blt.tiles import RUN, SIDE, Grid, Maps, Tile, corner, following, offset_of, run_from
 from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.vector import (
+    LOCAL_VECTORS,
     Pointer,
     Vector,
     first_lanes,
+    keep_rolled,
     load,
     load_first,
     local_vectors,
@@ -40,6 +42,7 @@ _P2, _Q2, _P3, _Q3 = P**2, Q**2, P**3, Q**3
 
 Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 ROW = SPAN * LANES
+assert SPAN * (RUN * SIDE + 2) <= LOCAL_VECTORS
 
 
 @piece
@@ -99,9 +102,9 @@ def _planes_to_tile(m: Six) -> tuple[Vector, Vector, Vector, Vector]:
 
 
 @piece
-def _tile_to_planes(t: Pointer) -> Six:
+def _tile_to_planes(t: Pointer, stride: int) -> Six:
     """A t, the adjoint of `_planes_to_tile`."""
-    t0, t1, t2, t3 = load(t), load(t + LANES), load(t + 2 * LANES), load(t + 3 * LANES)
+    t0, t1, t2, t3 = load(t), load(t + stride), load(t + 2 * stride), load(t + 3 * stride)
     even_p, odd_p, even_q, odd_q = t0 + _P2 * t2, t1 + _P2 * t3, t0 + _Q2 * t2, t1 + _Q2 * t3
     return t0, even_p + P * odd_p, even_p - P * odd_p, even_q + Q * odd_q, even_q - Q * odd_q, t3
 
@@ -166,24 +169,29 @@ def transform_patches(
 
     `blend` is None, or (distance, k) to read k[0] * maps[i] + k[1] * maps[i + distance] + k[2], with k (3, channels).
     """
-    patch, half, down = local_vectors(), local_vectors(), maps.width * maps.channels
-    for index in range(count):
+    patch, half, down, done = local_vectors(), local_vectors(), maps.width * maps.channels, 0
+    while done < count:
+        run, length = run_from(grid, tile, count - done)
         top, left = tile.top + shift[0], tile.left + shift[1]
-        origin = pointer(maps.address) + ((tile.image * maps.height + top) * down + left * maps.channels)
         for channel in range(0, maps.channels, LANES):
-            mix = _blend_of_channels(blend, channel, maps.channels)
-            for x in range(SPAN):
+            mix, lanes = _blend_of_channels(blend, channel, maps.channels), maps.channels - channel
+            at = pointer(maps.address) + ((tile.image * maps.height + top) * down + left * maps.channels + channel)
+            for x in range(length * SIDE + 2):
+                keep_rolled()
                 if (left + x >= 0) & (left + x < maps.width):
                     for y in range(SPAN):
-                        at = origin + (y * down + x * maps.channels + channel)
-                        store(patch + y * LANES, _read(at, _lanes(top + y, maps.height, maps.channels - channel), mix))
-                    store_six(half + x * LANES, ROW, _patch_to_planes(load_six(patch, LANES)))
+                        store(patch + y * LANES, _read(at + y * down, _lanes(top + y, maps.height, lanes), mix))
+                    store_six(half + x * ROW, LANES, _patch_to_planes(load_six(patch, LANES)))
                 else:
-                    store_six(half + x * LANES, ROW, _zeros())
-            for y in range(SPAN):
-                target = planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
-                store_six(target, planes.plane, _patch_to_planes(load_six(half + y * ROW, LANES)))
-        tile = following(grid, tile)
+                    store_six(half + x * ROW, LANES, _zeros())
+                at += maps.channels
+            for index in range(length):
+                keep_rolled()
+                for y in range(SPAN):
+                    target = planes.first + (y * SPAN * planes.plane + (done + index) * planes.tile + channel)
+                    row = load_six(half + (index * SIDE * ROW + y * LANES), ROW)
+                    store_six(target, planes.plane, _patch_to_planes(row))
+        done, tile = done + length, following(grid, run)
 
 
 @routine
@@ -221,46 +229,53 @@ def _has(maps: Maps, position: int, size: int) -> bool:
 @routine
 def transform_tiles(planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int) -> None:
     """Write A tile A' for `count` tiles from `tile` on."""
-    column, half = local_vectors(), local_vectors()
-    for index in range(count):
-        origin = corner(maps, tile)
+    column, half, done = local_vectors(), local_vectors(), 0
+    while done < count:
+        run, length = run_from(grid, tile, count - done)
         for channel in range(0, maps.channels, LANES):
-            for x in range(SIDE):
-                if _has(maps, x, tile.columns):
+            origin = corner(maps, run) + channel
+            for x in range(length * SIDE):
+                keep_rolled()
+                if _has(maps, x, run.columns):
                     for y in range(SIDE):
-                        lanes = maps.channels - channel if _has(maps, y, tile.rows) else 0
-                        store(column + y * LANES, load_first(origin + (offset_of(maps, 0, y, x) + channel), lanes))
-                    store_six(half + x * LANES, ROW, _tile_to_planes(column))
+                        lanes = maps.channels - channel if _has(maps, y, run.rows) else 0
+                        store(column + y * LANES, load_first(origin + offset_of(maps, 0, y, 0), lanes))
+                    store_six(half + x * ROW, LANES, _tile_to_planes(column, LANES))
+                    origin += maps.channels
                 else:
-                    store_six(half + x * LANES, ROW, _zeros())
-            for y in range(SPAN):
-                target = planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
-                store_six(target, planes.plane, _tile_to_planes(half + y * ROW))
-        tile = following(grid, tile)
-
-
-@piece
-def restore_tile(maps: Maps, tile: Tile, planes: Pointer, plane: int) -> None:
-    """Write those pixels of A' planes A that `maps` has."""
-    half, origin = local_vectors(), corner(maps, tile)
-    for channel in range(0, maps.channels, LANES):
-        for x in range(SPAN):
-            column = _planes_to_tile(load_six(planes + (x * plane + channel), SPAN * plane))
-            for y in range(SIDE):
-                store(half + (y * ROW + x * LANES), column[y])
-        for y in range(SIDE):
-            if _has(maps, y, tile.rows):
-                row = _planes_to_tile(load_six(half + y * ROW, LANES))
-                for x in range(SIDE):
-                    if _has(maps, x, tile.columns):
-                        store_first(origin + (offset_of(maps, 0, y, x) + channel), row[x], maps.channels - channel)
+                    store_six(half + x * ROW, LANES, _zeros())
+            for index in range(length):
+                keep_rolled()
+                target = planes.first + ((done + index) * planes.tile + channel)
+                for y in range(SPAN):
+                    row = _tile_to_planes(half + (index * SIDE * ROW + y * LANES), ROW)
+                    store_six(target + y * SPAN * planes.plane, planes.plane, row)
+        done, tile = done + length, following(grid, run)
 
 
 @routine
 def restore_tiles(maps: Maps, grid: Grid, tile: Tile, count: int, planes: Planes) -> None:
-    for index in range(count):
-        restore_tile(maps, tile, planes.first + index * planes.tile, planes.plane)
-        tile = following(grid, tile)
+    """Write those pixels of A' planes A that `maps` has, for `count` tiles from `tile` on."""
+    half, done = local_vectors(), 0
+    while done < count:
+        run, length = run_from(grid, tile, count - done)
+        for channel in range(0, maps.channels, LANES):
+            lanes, origin = maps.channels - channel, corner(maps, run) + channel
+            for index in range(length):
+                keep_rolled()
+                source = planes.first + ((done + index) * planes.tile + channel)
+                for y in range(SPAN):
+                    row = _planes_to_tile(load_six(source + y * SPAN * planes.plane, planes.plane))
+                    for x in range(SIDE):
+                        store(half + ((index * SIDE + x) * ROW + y * LANES), row[x])
+            for x in range(0, run.columns, 1 + maps.halved):
+                keep_rolled()
+                column = _planes_to_tile(load_six(half + x * ROW, LANES))
+                for y in range(SIDE):
+                    if _has(maps, y, run.rows):
+                        store_first(origin + offset_of(maps, 0, y, 0), column[y], lanes)
+                origin += maps.channels
+        done, tile = done + length, following(grid, run)
 
 
 @piece
