@@ -5,6 +5,8 @@ import hashlib
 import importlib.util
 import math
 import os
+import threading
+import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -79,7 +81,7 @@ def generate_os_ycb(
     left = [(path, train, scenes) for path, train, scenes in shards if not path.exists()]
     if not left:
         return
-    pool = joblib.Parallel(min(workers, len(left)), return_as="generator", batch_size=1)
+    pool = joblib.Parallel(min(workers, len(left)), return_as="generator", batch_size=1, initializer=_end_with_parent)
     with progress_bar("Rendering", sum(len(scenes) for *_, scenes in left), progress) as advance:
         rendered = pool(joblib.delayed(render_shard)(plan, files, train, scenes) for _, train, scenes in left)
         for (path, _, scenes), shard in zip(left, rendered, strict=True):
@@ -87,6 +89,18 @@ def generate_os_ycb(
                 write_plan(root, plan)
             write_shard(path, shard)
             advance(len(scenes))
+
+
+def _end_with_parent() -> None:
+    """Let a worker end when its parent is killed, rather than wait for ever to hand over a shard."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _claim(root: Path, plan: Plan) -> None:

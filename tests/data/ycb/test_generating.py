@@ -1,3 +1,7 @@
+import subprocess
+import sys
+import time
+
 import pytest
 import torch
 
@@ -6,6 +10,7 @@ from tests.data.ycb.shapes import box, write_archive, write_toys
 # isort: split
 from occfast.data import OSYCB, generate_os_ycb
 from occfast.data.ycb import generating
+from occfast.data.ycb.shards import map_shard
 
 
 @pytest.fixture
@@ -63,6 +68,20 @@ def test_an_interrupted_run_goes_on_where_it_stopped(meshes, monkeypatch):
         OSYCB(meshes.parent / "set")
     assert torch.equal(images(generate(meshes)), expected)
     assert [name[:11] for name in written[3:]] == ["train-00002", "train-00003", "test-00000."]
+
+
+def test_a_killed_run_leaves_whole_shards_and_no_workers(meshes):
+    root = meshes.parent / "set"
+    script = (
+        "import sys, occfast.data.ycb.generating as g; g._SHARD_SIZE = 7; g.generate_os_ycb(*sys.argv[1:], workers=2)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, meshes, root], stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not (root / "train-00001.safetensors").exists():
+            time.sleep(0.05)
+        process.kill()
+        process.communicate(timeout=100)  # The pipe closes when the last worker has gone.
+    stored = [map_shard(path, 7).objects[:, 0].tolist() for path in sorted(root.glob("train-*"))]
+    assert stored[:2] == [[0, 1, 2, 0, 1, 2, 0], [1, 2, 0, 1, 2, 0, 1]]
 
 
 def test_another_set_or_other_files_are_never_overwritten(meshes):
