@@ -1,5 +1,6 @@
 """Reads a mesh file or a YCB archive into coloured triangles."""
 
+import gc
 import io
 import tarfile
 import zlib
@@ -63,6 +64,14 @@ class _Assets(trimesh.resolvers.FilePathResolver):
 
 def read_mesh(path: Path, scale: float = 1.0, up: str = "z") -> list[Surface]:
     """Read an object, with z up and its lengths multiplied by `scale`. glTF files have y up by definition."""
+    surfaces = _read_surfaces(path, scale, up)
+    # trimesh's objects refer to each other in cycles, and would keep 100 MB for each of YCB's full-size textures.
+    if any(surface.texture is not None and max(surface.texture.shape) == _TEXTURE_SIZE for surface in surfaces):
+        gc.collect()
+    return surfaces
+
+
+def _read_surfaces(path: Path, scale: float, up: str) -> list[Surface]:
     try:
         meshes = [mesh for mesh in _load(path).dump() if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
         if not meshes or not all(np.isfinite(mesh.vertices).all() for mesh in meshes):

@@ -1,5 +1,8 @@
+import gc
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.data.ycb.shapes import GREEN, RED, box, poster_files, trimesh, write_archive, write_files
 
@@ -44,6 +47,13 @@ def test_a_texture_comes_alike_from_a_folder_an_archive_and_gltf(tmp_path):
     mesh.export(tmp_path / "a.glb")
     for other in (write_archive(tmp_path, "013_apple"), tmp_path / "a.glb"):
         np.testing.assert_array_equal(picture(other), picture(path))
+
+
+def test_a_large_texture_is_reduced_and_not_kept(tmp_path):
+    Image.new("RGB", (2000, 1000), GREEN).save(write_files(tmp_path, poster_files()) / "texture_map.png")
+    [surface] = read_mesh(tmp_path / "textured.obj")
+    assert surface.texture.shape == (256, 512, 3)
+    assert not any(issubclass(type(kept), Image.Image) and kept.size == (2000, 1000) for kept in gc.get_objects())
 
 
 def test_an_obj_file_from_windows_is_read(tmp_path):
