@@ -56,6 +56,8 @@ def save_preview(scenes: Scenes, path: str | os.PathLike[str], count: int = 24) 
     """Draw `count` scenes from all over a set, the left eye beside the right, each over its class and occlusion."""
     import matplotlib  # For its font: Pillow's own has no accents.
 
+    if Path(path).suffix.lower() not in Image.registered_extensions():
+        raise ValueError(f"{path} must end in a picture's suffix, such as .png")
     font = ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSans.ttf", 11)
     count = min(whole_number("count", count, 1, 1000), len(scenes))
     indices = np.sort(np.random.default_rng(0).choice(len(scenes), count, replace=False))

@@ -19,6 +19,11 @@ def test_a_summary_counts_classes_and_occlusion(scenes):
     assert str(summary).startswith("6,000 stereo scenes in the test split, of shape (2, 32, 32), in 10 classes")
 
 
+def test_a_preview_needs_a_pictures_suffix(scenes, tmp_path):
+    with pytest.raises(ValueError, match="sheet must end in"):
+        save_preview(scenes, tmp_path / "sheet")
+
+
 def test_a_preview_shows_the_left_eye_beside_the_right(scenes, tmp_path):
     save_preview(scenes, tmp_path / "sheet.png", count=1)
     sheet = np.asarray(Image.open(tmp_path / "sheet.png").convert("L"))
