@@ -54,6 +54,10 @@ def call(builder: Any, name: str, result: Any, *arguments: Any, flags: tuple[str
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, fastmath=flags)
 
 
+def emit_prefetch(builder: Any, at: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), at, INT32(0), INT32(2), INT32(1))
+
+
 def instruction(result: Any, *parameters: Any, operators: tuple[Any, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
     """Make `emit(builder, *llvm_values)` a function of compiled code, or the meaning of some operators.
 

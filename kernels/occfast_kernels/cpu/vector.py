@@ -9,7 +9,7 @@ import operator
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import types
 
 from occfast_kernels.cpu.compiling import piece
 from occfast_kernels.cpu.host import LANES, NATIVE_LANES, X86
@@ -19,6 +19,7 @@ from occfast_kernels.cpu.lowering import (
     INTEGERS,
     broadcast,
     call,
+    emit_prefetch,
     instruction,
     mask_type,
     pointer_type,
@@ -79,8 +80,9 @@ def _do_nothing(builder: Any, *operands: Any) -> None:
 def local_vectors(builder: Any) -> Any:
     """Room on the stack for `LOCAL_VECTORS` vectors. They live in registers if all loops over them unroll."""
     # LLVM spills vectors across cache lines and pages unless something else makes it align the stack.
-    _do_nothing(builder, cgutils.alloca_once(builder, FLOATS))
-    room = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, LOCAL_VECTORS))
+    with builder.goto_entry_block():
+        _do_nothing(builder, builder.alloca(FLOATS))
+        room = builder.alloca(ir.ArrayType(FLOATS, LOCAL_VECTORS))
     return builder.bitcast(room, FLOATS.element.as_pointer())
 
 
@@ -168,7 +170,7 @@ def store_strided(builder: Any, at: Any, stride: Any, value: Any, mask: Any) -> 
 @instruction(types.void, pointer_type)
 def prefetch(builder: Any, at: Any) -> None:
     """Start to bring a cache line into the second-level cache. Any address is safe."""
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), at, INT32(0), INT32(2), INT32(1))
+    emit_prefetch(builder, at)
 
 
 @instruction(vector_type, mask_type, vector_type, vector_type)

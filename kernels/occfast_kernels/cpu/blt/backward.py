@@ -18,7 +18,7 @@ from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
-from occfast_kernels.cpu.blt.streams import Stream, fetch_all, of_groups
+from occfast_kernels.cpu.blt.streams import Stream, in_turn
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, grid_of, maps_of
 from occfast_kernels.cpu.blt.tiles import Grid, Maps, Tile, locate, whole_vectors
 from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps, unpack_taps
@@ -47,6 +47,9 @@ class _Term(NamedTuple):
     sums: Matrices
     grad_source: Maps
     weights: Matrices
+    channels: int
+    source_stream: Stream
+    grad_stream: Stream
 
 
 class _Job(NamedTuple):
@@ -59,7 +62,7 @@ class _Job(NamedTuple):
     grad_y: Maps
     z: int
     blend: int
-    terms: tuple[_Term, _Term, _Term]
+    terms: tuple[_Term, ...]
     size: int
     blocks: int
     group: int
@@ -71,7 +74,7 @@ class _Job(NamedTuple):
     scratch_size: int
     sums_size: int
     streams: tuple[Stream, ...]
-    passes: int
+    all_channels: int
 
 
 @routine
@@ -83,12 +86,12 @@ def _transform_gradient(job: _Job, grad_planes: Pointer, tile: Tile, count: int)
 
 
 @piece
-def _fetch(job: _Job, first: int, count: int, done: int, plane: int) -> None:
-    """Spread the fetching for the next group over this one's passes through the planes, of which `done` are."""
-    if plane % 3 == 0:
-        pace = count / (job.passes * PLANES)
-        now = first + pace * (done * PLANES + plane)
-        fetch_all(job.streams, now, now + 3 * pace)
+def _fetch(job: _Job, term: _Term, own: Stream, first: int, count: int, done: int, plane: int) -> tuple[int, float]:
+    """A product fetches its own maps, and of grad_y and z a share that goes by its channels, of which `done` are."""
+    if plane < PLANES // 3:
+        return in_turn((own, own, own), first, count, plane)
+    tiles = count / job.all_channels
+    return in_turn((own, job.streams[0], job.streams[1]), first + done * tiles, term.channels * tiles, plane)
 
 
 @routine
@@ -98,11 +101,19 @@ def _add_weight_gradient(
     transform_tiles(Planes(planes, job.term_plane, job.term_row), job.grid, term.source, locate(job.grid, first), count)
     shape = (term.source.channels, job.blocks * job.grad_y.channels, count)
     for plane in range(PLANES):
-        _fetch(job, first, count, done, plane)
         if fills(job.size, plane) and not (term.source.halved and on_edge(plane, SPAN - 1)):
             left, right = planes + plane * job.term_plane, grad_planes + plane * job.grad_plane
             multiply(
-                sums + plane * term.sums.plane, term.sums.row, left, 1, job.term_row, right, job.grad_row, shape, True
+                sums + plane * term.sums.plane,
+                term.sums.row,
+                left,
+                1,
+                job.term_row,
+                right,
+                job.grad_row,
+                shape,
+                True,
+                _fetch(job, term, term.source_stream, first, count, done, plane),
             )
 
 
@@ -112,11 +123,21 @@ def _write_source_gradient(
 ) -> None:
     target, weights, row = term.grad_source, term.weights, term.weights.row
     for plane in range(PLANES):
-        _fetch(job, first, count, done, plane)
         shape = (count, target.channels, job.blocks * job.grad_y.channels if fills(job.size, plane) else 0)
         if not (target.halved and on_edge(plane, SPAN - 1)):
             left, right = grad_planes + plane * job.grad_plane, pointer(weights.address) + plane * weights.plane
-            multiply(planes + plane * job.term_plane, row, left, job.grad_row, 1, right, row, shape, False)
+            multiply(
+                planes + plane * job.term_plane,
+                row,
+                left,
+                job.grad_row,
+                1,
+                right,
+                row,
+                shape,
+                False,
+                _fetch(job, term, term.grad_stream, first, count, done, plane),
+            )
     restore_tiles(target, job.grid, locate(job.grid, first), count, Planes(planes, job.term_plane, row))
 
 
@@ -136,10 +157,10 @@ def _backward_part(part: int, parts: int, job: _Job) -> None:
             if term.source.address:
                 sums = pointer(job.scratch + term.sums.address) + own
                 _add_weight_gradient(job, term, sums, grad_planes, planes, first, count, done)
-                done += 1
+                done += term.channels
             if term.grad_source.address:
                 _write_source_gradient(job, term, grad_planes, planes, first, count, done)
-                done += 1
+                done += term.channels
 
 
 @kernel
@@ -175,31 +196,33 @@ def accumulate_backward(
     grad_row = whole_vectors(depth + -channels % LANES)
     term_row = whole_vectors(whole_rows(max(source.shape[1] for source in sources if source is not None)))
 
-    terms, held, sums_size = [], [], 0
+    parts, group = plan_groups(grid.tiles, grad_row + term_row, 0)
+
+    terms, held, sums_size, all_channels = [], [], 0, 0
     grad_sources: list[Tensor | None] = [None] * 3
     for index, (source, weight) in enumerate(zip(sources, weights, strict=True)):
-        term, top_down = _Term(ABSENT, _NO_MATRICES, ABSENT, _NO_MATRICES), index == 2
+        read, summed, written, packed, top_down = ABSENT, _NO_MATRICES, ABSENT, _NO_MATRICES, index == 2
         if source is not None and want_weights[index]:
             held.append(dense(source))
-            plane = plane_stride(whole_rows(source.shape[1]) * grad_row)
-            term = term._replace(source=maps_of(held[-1], top_down), sums=Matrices(4 * sums_size, plane, grad_row))
-            sums_size += PLANES * plane
+            read = maps_of(held[-1], top_down)
+            summed = Matrices(4 * sums_size, plane_stride(whole_rows(read.channels) * grad_row), grad_row)
+            sums_size += PLANES * summed.plane
         if source is not None and weight is not None and want_sources[index]:
             row = whole_vectors(source.shape[1])
             held.append(memory.empty((PLANES * plane_stride(depth * row),)))
             packed = Matrices(held[-1].data_ptr(), plane_stride(depth * row), row)
             pack_taps(Taps.of(weight, transposed=not top_down), packed)
             grad_sources[index] = empty_maps(*source.shape)
-            term = term._replace(grad_source=maps_of(grad_sources[index], top_down), weights=packed)
-        terms.append(term)
+            written = maps_of(grad_sources[index], top_down)
+        own_streams = Stream.of(read, grid, group, read=True), Stream.of(written, grid, group, read=False)
+        terms.append(_Term(read, summed, written, packed, max(read.channels, written.channels), *own_streams))
+        all_channels += read.channels + written.channels
 
-    parts, group = plan_groups(grid.tiles, grad_row + term_row, sums_size // PLANES)
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
     scratch_size = sums_size + PLANES * (grad_plane + term_plane)
     scratch = memory.scratch(parts * scratch_size)
-    used = [maps for term in terms for maps in (term.source, term.grad_source)]
-    streams, passes = of_groups(grid, group, (maps_of(grad_y), maps_of(z), *used), ()), 6 - used.count(ABSENT)
-    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, streams, passes
+    streams = tuple(Stream.of(maps_of(maps), grid, group, read=True) for maps in (grad_y, z))
+    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, streams, all_channels
     _backward(parts, _Job(grid, maps_of(grad_y), z.data_ptr(), blend.data_ptr(), tuple(terms), size, blocks, *layout))
 
     grad_weights: list[Tensor | None] = [None] * 3

@@ -18,7 +18,7 @@ from occfast_kernels.cpu.blt.activation import Activation, activate_run, prepare
 from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
 from occfast_kernels.cpu.blt.moments import Moments, add_tiles, empty_moments, merge_parts
 from occfast_kernels.cpu.blt.product import multiply
-from occfast_kernels.cpu.blt.streams import Stream, fetch_all, of_groups
+from occfast_kernels.cpu.blt.streams import Stream, in_turn
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, empty_states, grid_of, maps_of
 from occfast_kernels.cpu.blt.tiles import RUN, SIDE, Grid, Maps, Tile, following, locate, run_from, whole_vectors
 from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps
@@ -86,7 +86,7 @@ def pack(weights: Terms, dtype: torch.dtype) -> Packed:
 
 
 def _plan(
-    sources: list[Tensor | None], results: tuple[Maps, Maps], grid: Grid, packed: Packed, more_scratch: int
+    sources: list[Tensor | None], z: Maps, grid: Grid, packed: Packed, more_scratch: int
 ) -> tuple[int, _Convolution]:
     below, own, above = maps_of(sources[0]), maps_of(sources[1]), maps_of(sources[2], halved=True)
     blocks, (address, plane, row) = count_blocks(packed.size), packed.weights
@@ -97,7 +97,7 @@ def _plan(
     parts, group = plan_groups(grid.tiles, source_row + row, depth * row)
     source_plane, z_plane = plane_stride(group * source_row), plane_stride(group * row)
     size = PLANES * (source_plane + z_plane) + _RUN_PIXELS * row + more_scratch
-    streams = of_groups(grid, group, (above, own, below), results)
+    streams = tuple(Stream.of(maps, grid, group, read=maps is not z) for maps in (above, own, below, z))
     layout = group, source_plane, source_row, z_plane, memory.scratch(parts * size), size, streams
     return parts, _Convolution(grid, (above, own, below), weights, packed.size, blocks, depth, packed.channels, *layout)
 
@@ -117,18 +117,28 @@ def _convolve_group(job: _Convolution, source_planes: Pointer, z_planes: Pointer
         for block in range(job.blocks if maps.address else 0):
             planes, shift = Planes(at, job.source_plane, job.source_row), block_shift(job.size, block)
             if maps.halved:
-                transform_halved_patches(planes, job.grid, maps, tile, count, shift)
+                transform_halved_patches(planes, job.grid, maps, tile, count, shift, job.blocks == 1)
             else:
                 transform_patches(planes, job.grid, maps, tile, count, shift, None)
             at += maps.channels
     weights = job.weights
     for plane in range(PLANES):
-        fetch_all(job.streams, first + count * plane / PLANES, first + count * (plane + 1) / PLANES)
-        skip = job.sources[0].channels if job.size == 3 and on_edge(plane, 0) else 0
+        skip = job.sources[0].channels if job.blocks == 1 and on_edge(plane, 0) else 0
         left = source_planes + (plane * job.source_plane + skip)
         right = pointer(weights.address) + (plane * weights.plane + skip * weights.row)
         shape = (count, job.channels, job.depth - skip if fills(job.size, plane) else 0)
-        multiply(z_planes + plane * job.z_plane, weights.row, left, job.source_row, 1, right, weights.row, shape, False)
+        multiply(
+            z_planes + plane * job.z_plane,
+            weights.row,
+            left,
+            job.source_row,
+            1,
+            right,
+            weights.row,
+            shape,
+            False,
+            in_turn(job.streams, first, count, plane),
+        )
 
 
 @routine
@@ -162,7 +172,7 @@ def infer(
     activation = Activation.of(norm, lrn)
     state, pooled = empty_states(sources.bottom_up.shape[0], packed.channels, grid, keep_state)
     results = maps_of(state), maps_of(pooled, halved=True)
-    parts, job = _plan(held, (ABSENT, ABSENT), grid, packed, workspace_size(activation))
+    parts, job = _plan(held, ABSENT, grid, packed, workspace_size(activation))
     _infer(parts, (job, activation, *results))
     return state, pooled
 
@@ -187,7 +197,7 @@ def _accumulate(parts: int, work: tuple[_Convolution, Maps, Moments]) -> None:
 def accumulate(sources: Terms, packed: Packed) -> tuple[Tensor, Tensor]:
     held, grid = [None if source is None else dense(source) for source in sources], grid_of(sources.bottom_up)
     z = empty_maps(sources.bottom_up.shape[0], packed.channels, grid.height, grid.width)
-    parts, job = _plan(held, (maps_of(z), ABSENT), grid, packed, 0)
+    parts, job = _plan(held, maps_of(z), grid, packed, 0)
     moments = empty_moments(parts, packed.channels)
     _accumulate(parts, (job, maps_of(z), moments))
     return z, merge_parts(moments, packed.channels)

@@ -6,12 +6,13 @@ from numba.core import cgutils, types
 
 from occfast_kernels.cpu.compiling import routine
 from occfast_kernels.cpu.host import LANES, REGISTERS
-from occfast_kernels.cpu.lowering import FLOATS, broadcast, instruction, pointer_type
+from occfast_kernels.cpu.lowering import FLOATS, broadcast, emit_prefetch, instruction, pointer_type
 from occfast_kernels.cpu.vector import Pointer
 
 # A register tile has up to three vectors in each row, and leaves a quarter of the registers for the operands.
 ROWS = REGISTERS // 4
 
+_LINE = 64
 _MATRIX = (pointer_type, types.intp)
 
 
@@ -19,7 +20,18 @@ def _register_tile(vectors: int) -> Any:
     """Define the instruction that computes `ROWS` rows and `vectors` vectors of `multiply`."""
 
     def emit(
-        builder: Any, out: Any, out_row: Any, a: Any, a_row: Any, a_step: Any, b: Any, b_row: Any, depth: Any, add: Any
+        builder: Any,
+        out: Any,
+        out_row: Any,
+        a: Any,
+        a_row: Any,
+        a_step: Any,
+        b: Any,
+        b_row: Any,
+        depth: Any,
+        add: Any,
+        ahead: Any,
+        pace: Any,
     ) -> None:
         index = depth.type
 
@@ -31,6 +43,7 @@ def _register_tile(vectors: int) -> Any:
         sums = {place: cgutils.alloca_once_value(builder, FLOATS(None)) for place in places}
         rows_of_a = [builder.gep(a, [builder.mul(index(row), a_row)]) for row in range(ROWS)]
         with cgutils.for_range(builder, depth) as loop:
+            emit_prefetch(builder, builder.inttoptr(builder.add(ahead, builder.mul(loop.index, pace)), a.type))
             right = [builder.load(vector_at(b, loop.index, b_row, vector), align=4) for vector in range(vectors)]
             for row in range(ROWS):
                 left = broadcast(builder, builder.load(builder.gep(rows_of_a[row], [builder.mul(loop.index, a_step)])))
@@ -46,7 +59,9 @@ def _register_tile(vectors: int) -> Any:
         for place in places:
             builder.store(builder.load(sums[place]), targets[place], align=4)
 
-    return instruction(types.void, *_MATRIX, *_MATRIX, types.intp, *_MATRIX, types.intp, types.boolean)(emit)
+    return instruction(
+        types.void, *_MATRIX, *_MATRIX, types.intp, *_MATRIX, types.intp, types.boolean, types.intp, types.intp
+    )(emit)
 
 
 _one_wide, _two_wide, _three_wide = (_register_tile(vectors) for vectors in (1, 2, 3))
@@ -68,23 +83,27 @@ def multiply(
     b_row: int,
     shape: tuple[int, int, int],
     add: bool,
+    fetch: tuple[int, float],
 ) -> None:
     """out[i, j] = the sum over k of a[i * a_row + k * a_step] * b[k, j], plus the old out[i, j] if `add`.
 
     `shape` counts i, j and k. Rows are rounded up to `ROWS` and columns to `LANES`: the buffers must have that room,
-    and what they hold there reaches only the same room in `out`.
+    and what they hold there reaches only the same room in `out`. Meanwhile the bytes that `fetch` gives by address and
+    number are brought into the cache, evenly, because fetches in bursts overflow the processor's queue.
     """
     rows, columns, depth = shape
-    column = 0
+    tiles = (rows + ROWS - 1) // ROWS * ((columns + 3 * LANES - 1) // (3 * LANES))
+    column, ahead, pace = 0, fetch[0], min(int(fetch[1] / max(tiles * depth, 1)) + 1, _LINE)
     while column < columns:
         left = (columns - column + LANES - 1) // LANES
         vectors = 2 if left == 4 else min(left, 3)
         for row in range(0, rows, ROWS):
             target, source = out + (row * out_row + column), a + row * a_row
             if vectors == 3:
-                _three_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+                _three_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
             elif vectors == 2:
-                _two_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+                _two_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
             else:
-                _one_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add)
+                _one_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
+            ahead += pace * depth
         column += vectors * LANES

@@ -1,43 +1,36 @@
-"""Fetching maps into the cache ahead of their use, so that memory works while the processor multiplies.
+"""Which memory to fetch into the cache during each matrix product, so that the transforms never wait for it.
 
 Tiles are taken band by band, and a band is one block of memory. So all maps are passed from first to last value, at a
-steady number of cache lines a tile, give or take a band.
+steady number of bytes a tile, give or take a band.
 """
 
 from typing import NamedTuple
 
 from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps
+from occfast_kernels.cpu.blt.winograd import PLANES
 from occfast_kernels.cpu.compiling import piece
-from occfast_kernels.cpu.vector import keep_rolled, pointer, prefetch
-
-_LINE = 16  # Values.
 
 
 class Stream(NamedTuple):
-    """Where to fetch from while the first tile is worked on, and how many cache lines further for each tile."""
+    """Where to fetch from while the first tile is worked on, and how many bytes further for each tile."""
 
     address: int
-    lines: float
+    pace: float
 
     @staticmethod
-    def of(maps: Maps, grid: Grid, lead: int) -> "Stream":
-        """The part of `maps` that is needed `lead` tiles later."""
-        lines = maps.height * maps.width * maps.channels / (_LINE * -(-grid.height // SIDE) * -(-grid.width // SIDE))
-        return Stream(maps.address + int(4 * _LINE * lines * lead), lines)
-
-
-def of_groups(grid: Grid, group: int, read: tuple[Maps, ...], written: tuple[Maps, ...]) -> tuple[Stream, ...]:
-    """What to fetch while a group is multiplied: the maps that it will write, and those that the next one reads."""
-    band = -(-grid.width // SIDE)
-    slack = band if group % band else 0
-    ahead = group + slack + -(-band // SIDE)  # A patch reaches a row into the next band.
-    return (*(Stream.of(maps, grid, ahead) for maps in read), *(Stream.of(maps, grid, slack) for maps in written))
+    def of(maps: Maps, grid: Grid, group: int, read: bool) -> "Stream":
+        """The part of `maps` that the next group of tiles will read, or that this group will write."""
+        band = -(-grid.width // SIDE)
+        lead = band if group % band else 0
+        if read:
+            lead += group + -(-band // SIDE)  # A patch reaches a row into the next band.
+        pace = 4 * maps.height * maps.width * maps.channels / (band * -(-grid.height // SIDE))
+        return Stream(maps.address + int(pace * lead), pace)
 
 
 @piece
-def fetch_all(streams: tuple[Stream, ...], first: float, last: float) -> None:
-    """Fetch what belongs to the work from tile `first` to tile `last`."""
-    for stream in streams:
-        for line in range(int(first * stream.lines), int(last * stream.lines)):
-            keep_rolled()
-            prefetch(pointer(stream.address) + line * _LINE)
+def in_turn(streams: tuple[Stream, ...], first: float, count: float, plane: int) -> tuple[int, float]:
+    """The address and number of bytes to fetch in one plane, so that all planes cover `count` tiles of each stream."""
+    turns = PLANES // len(streams)
+    stream, size = streams[plane // turns], count / turns
+    return stream.address + int(stream.pace * (first + size * (plane % turns))), stream.pace * size

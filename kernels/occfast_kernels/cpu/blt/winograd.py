@@ -62,9 +62,9 @@ def store_six(at: Pointer, stride: int, values: Six) -> None:
 
 
 @piece
-def _zeros() -> Six:
-    zero = splat(0)
-    return zero, zero, zero, zero, zero, zero
+def _store_zeros(at: Pointer) -> None:
+    for row in range(SPAN):
+        store(at + row * LANES, 0)
 
 
 @piece
@@ -183,7 +183,7 @@ def transform_patches(
                         store(patch + y * LANES, _read(at + y * down, _lanes(top + y, maps.height, lanes), mix))
                     store_six(half + x * ROW, LANES, _patch_to_planes(load_six(patch, LANES)))
                 else:
-                    store_six(half + x * ROW, LANES, _zeros())
+                    _store_zeros(half + x * ROW)
                 at += maps.channels
             for index in range(length):
                 keep_rolled()
@@ -196,9 +196,12 @@ def transform_patches(
 
 @routine
 def transform_halved_patches(
-    planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int, shift: tuple[int, int]
+    planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: int, shift: tuple[int, int], skip_edge: bool
 ) -> None:
-    """`transform_patches` for halved maps, of which a patch holds only 3x3 pixels."""
+    """`transform_patches` for halved maps, of which a patch holds only 3x3 pixels.
+
+    With `skip_edge`, the planes on edge 0 are left unwritten.
+    """
     half, down = local_vectors(), maps.width * maps.channels
     for index in range(count):
         top, left = (tile.top + shift[0] + 1) >> 1, (tile.left + shift[1] + 1) >> 1
@@ -213,10 +216,12 @@ def transform_halved_patches(
                 b = load_first(at + down, _lanes(top + 1, maps.height, lanes))
                 c = load_first(at + 2 * down, _lanes(top + 2, maps.height, lanes))
                 store_six(half + x * LANES, ROW, _halved_patch_to_planes(a, b, c, shift[0] & 1))
-            for y in range(SPAN):
+            for y in range(int(skip_edge), SPAN):
                 at, target = half + y * ROW, planes.first + (y * SPAN * planes.plane + index * planes.tile + channel)
                 row = _halved_patch_to_planes(load(at), load(at + LANES), load(at + 2 * LANES), shift[1] & 1)
-                store_six(target, planes.plane, row)
+                for x in range(SPAN):
+                    if x >= skip_edge:
+                        store(target + x * planes.plane, row[x])
         tile = following(grid, tile)
 
 
@@ -243,7 +248,7 @@ def transform_tiles(planes: Planes, grid: Grid, maps: Maps, tile: Tile, count: i
                     store_six(half + x * ROW, LANES, _tile_to_planes(column, LANES))
                     origin += maps.channels
                 else:
-                    store_six(half + x * ROW, LANES, _zeros())
+                    _store_zeros(half + x * ROW)
             for index in range(length):
                 keep_rolled()
                 target = planes.first + ((done + index) * planes.tile + channel)
