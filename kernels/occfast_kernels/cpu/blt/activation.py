@@ -149,12 +149,11 @@ def _sum_neighbours(sums: Pointer, summands: Pointer, activation: Activation) ->
     """For each member of a window, add up the summands over each channel's neighbourhood."""
     for member in range(4):
         store(sums + member * LANES, load(summands + member * activation.stride))
-    # Loads and slides use different units of the processor, so one side each is faster than either for both.
     for distance in range(1, min(activation.radius, SLIDE_REACH) + 1):
         keep_rolled()
         for member in range(4):
             at, total = summands + member * activation.stride, sums + member * LANES
-            pair = load(at + -distance) + slide(load(at), load(at + LANES), distance)
+            pair = slide(load(at + -LANES), load(at), LANES - distance) + slide(load(at), load(at + LANES), distance)
             store(total, load(total) + pair)
     for distance in range(SLIDE_REACH + 1, activation.radius + 1):
         keep_rolled()
