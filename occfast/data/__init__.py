@@ -6,6 +6,7 @@ from occfast.data.exporting import export_npz, export_png, generate_os_mnist
 from occfast.data.folders import Images, read_images
 from occfast.data.image_folder import ImageFolder
 from occfast.data.inspecting import Summary, save_preview, summarise
+from occfast.data.occluders import Occluded, occlude
 from occfast.data.opening import open_scenes
 from occfast.data.os_mnist import OSMNIST, Masks
 from occfast.data.scenes import Batch, Details, Scenes, to_float
@@ -22,6 +23,7 @@ __all__ = [
     "ImageFolder",
     "Images",
     "Masks",
+    "Occluded",
     "Scenes",
     "Summary",
     "download",
@@ -29,6 +31,7 @@ __all__ = [
     "export_png",
     "generate_os_mnist",
     "generate_os_ycb",
+    "occlude",
     "open_scenes",
     "read_digits",
     "read_images",

@@ -1,0 +1,109 @@
+"""Synthetic occluders for experiments: scattered pixels, rectangles and bands, plain or textured."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+FILLS = ("black", "white", "grey", "noise")
+
+
+@dataclass(frozen=True)
+class Occluded:
+    """`images` has the shape and type of the originals. `mask` is (N, H, W), and true under the occluder."""
+
+    images: np.ndarray
+    mask: np.ndarray
+
+
+def occlude(
+    images: ArrayLike, fraction: float, shape: str = "rectangle", fill: str | ArrayLike = "black", seed: int = 0
+) -> Occluded:
+    """Cover a share of each image, at a random place. The originals are left as they are.
+
+    Args:
+        images: (N, H, W) or (N, H, W, C).
+        fraction: The share of the pixels to cover, met as closely as whole rows and columns allow.
+        shape: "pixels" (scattered), "rectangle" (sides up to 2:1) or "band" (across or down the whole image).
+        fill: "black" (zero), "white", "grey" (one random level an image), "noise" (one a value), a number, a colour,
+            or pictures to cut patches from. White is 255 for uint8, and otherwise 1 or the brightest value, if that
+            is more. Pictures, one or a stack, are no smaller than the images. They may be the images themselves:
+            each is then covered with another.
+        seed: The same seed gives the same masks, whatever the fill.
+    """
+    images = np.asarray(images)
+    if images.ndim not in (3, 4):
+        raise ValueError(f"images must be (N, H, W) or (N, H, W, C), got shape {images.shape}")
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"fraction must be between 0 and 1, got {fraction}")
+    if shape not in SHAPES:
+        raise ValueError(f"shape must be one of {', '.join(SHAPES)}, got {shape!r}")
+    random = np.random.default_rng(seed)
+    mask = np.zeros(images.shape[:3], bool)
+    for one in mask:
+        SHAPES[shape](one, fraction, random)
+    covers = _paint(images, fill, random) if isinstance(fill, str) else _copy(images, np.asarray(fill), random)
+    occluded = images.copy()
+    occluded[mask] = np.broadcast_to(covers, images.shape)[mask]
+    return Occluded(occluded, mask)
+
+
+def _window(outer: tuple[int, ...], inner: tuple[int, ...], random: Generator) -> tuple[slice, ...]:
+    """A random place for a box of the inner size, wholly within the outer."""
+    corner = random.integers(np.subtract(outer, inner), endpoint=True)
+    return tuple(slice(start, start + size) for start, size in zip(corner, inner, strict=True))
+
+
+def _mark_pixels(mask: np.ndarray, fraction: float, random: Generator) -> None:
+    mask.flat[random.choice(mask.size, round(fraction * mask.size), replace=False)] = True
+
+
+def _mark_rectangle(mask: np.ndarray, fraction: float, random: Generator) -> None:
+    height, width = mask.shape
+    area = fraction * mask.size
+    rows = round(math.sqrt(area * 2 ** random.uniform(-1, 1)))
+    rows = min(max(rows, math.ceil(area / width), 1), height)
+    mask[_window(mask.shape, (rows, round(area / rows)), random)] = True
+
+
+def _mark_band(mask: np.ndarray, fraction: float, random: Generator) -> None:
+    lines = mask.T if random.integers(2) else mask
+    lines[_window((len(lines),), (round(fraction * len(lines)),), random)] = True
+
+
+SHAPES: dict[str, Callable[[np.ndarray, float, Generator], None]] = {
+    "pixels": _mark_pixels,
+    "rectangle": _mark_rectangle,
+    "band": _mark_band,
+}
+
+
+def _paint(images: np.ndarray, fill: str, random: Generator) -> np.ndarray:
+    if fill not in FILLS:
+        raise ValueError(f"fill must be one of {', '.join(FILLS)}, a colour or pictures, got {fill!r}")
+    white = 255 if images.dtype == np.uint8 else images.max(initial=1)
+    if fill == "noise":
+        return white * random.random(images.shape, np.float32)
+    levels = {"black": 0, "white": white, "grey": white * random.random(len(images))}[fill]
+    return np.reshape(levels, (-1,) + (1,) * (images.ndim - 1))
+
+
+def _copy(images: np.ndarray, fill: np.ndarray, random: Generator) -> np.ndarray:
+    if images.dtype.kind != "f" and not np.array_equal(fill, fill.astype(images.dtype)):
+        raise ValueError(f"fill must be in the units of the images, but it has values that {images.dtype} cannot hold")
+    if fill.shape in ((), images.shape[3:]):
+        return fill
+    pictures, size = fill[None] if fill.ndim == images.ndim - 1 else fill, images.shape[1:3]
+    alike = pictures.ndim == images.ndim and pictures.shape[3:] == images.shape[3:]
+    if not (alike and len(pictures) and np.greater_equal(pictures.shape[1:3], size).all()):
+        raise ValueError(f"fill must be a colour, or pictures of shape {images.shape[1:]} or larger, got {fill.shape}")
+    patches = np.empty_like(images)
+    for patch, image in zip(patches, images, strict=True):
+        choice = random.integers(len(pictures))
+        if np.array_equal(pictures[choice], image):
+            choice = (choice + 1) % len(pictures)
+        patch[:] = pictures[choice][_window(pictures.shape[1:3], size, random)]
+    return patches
