@@ -10,6 +10,8 @@ _HOMES = {
     "BLT": "occfast.blt.model",
     "Decision": "occfast.blt.experiments",
     "LRN": "occfast.blt.config",
+    "RobustClassifier": "occfast.recall.classifier",
+    "RobustRecall": "occfast.recall.memory",
     "State": "occfast.blt.loop",
     "Trace": "occfast.blt.experiments",
     "empty_cache": "occfast_kernels.cpu.memory",
