@@ -19,7 +19,8 @@ lint: $(READY)
 
 # Some of them: make bench ONLY="paper and not eager"
 bench: $(if $(READY),$(VENV)/with-bench)
-	$(PYTHON) -m pytest bench -k "$(ONLY)"
+	mkdir -p out
+	$(PYTHON) -m pytest bench -k "$(ONLY)" --benchmark-json out/bench.json --benchmark-quiet
 
 # On Linux the usual torch brings gigabytes of CUDA libraries, which serve only an NVIDIA card. Without a card, take
 # a CPU build from pip's own sources if they have one, and else from PyTorch.

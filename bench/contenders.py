@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -25,21 +26,30 @@ def _as_onnx(model, x):
         return torch.onnx.export(Tuned(model), (x,), input_names=["x"], verbose=False).model_proto.SerializeToString()
 
 
+def _chunks(x):
+    """The runtimes are fastest on small batches, which stay in cache, one to a thread. Give their size and number."""
+    chunk = max(size for size in (1, 2, 4) if len(x) % size == 0)
+    return chunk, min(torch.get_num_threads(), len(x) // chunk)
+
+
 def _onnx_runtime(model, x):
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(_as_onnx(model, x), options, ["CPUExecutionProvider"])
-    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+    (chunk, streams), options = _chunks(x), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads() // streams
+    session = onnxruntime.InferenceSession(_as_onnx(model, x[:chunk]), options, ["CPUExecutionProvider"])
+    pool = ThreadPoolExecutor(streams)
+
+    def run(x):
+        return torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+    return run if chunk == len(x) else lambda x: torch.cat(list(pool.map(run, x.split(chunk))))
 
 
 def _openvino(model, x):
-    """Large batches run as small ones on one stream a thread, which stay in cache."""
     import openvino
 
-    chunk = max(size for size in (1, 2, 4) if len(x) % size == 0)
-    streams = min(torch.get_num_threads(), len(x) // chunk)
+    chunk, streams = _chunks(x)
     core = openvino.Core()
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",

@@ -55,13 +55,19 @@ def _prepare(contender, case, threads):
     seconds_a_step()
 
 
+def finished(function):
+    """Call a function, and wait for the GPU."""
+    function()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
 def seconds_a_step():
     start, steps = time.perf_counter(), 0
     while time.perf_counter() - start < _SHORTEST_ROUND:
         _step()
         steps += 1
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
+    finished(lambda: None)
     return (time.perf_counter() - start) / steps
 
 

@@ -52,7 +52,7 @@ class Layer(nn.Module):
         below, channels, above = (config.in_channels, *config.channels, None)[index : index + 3]
         assert channels is not None
         size = config.kernel_size[index]
-        shapes = {
+        shapes: dict[str, Any] = {
             "bottom_up": (channels, below, size, size),
             "lateral": (channels, channels, size, size) if "L" in config.connections else None,
             "top_down": (above, channels, size, size) if "T" in config.connections and above else None,
@@ -65,7 +65,7 @@ class Layer(nn.Module):
             self.register_buffer(name, torch.empty(config.steps, channels, **factory))
         self.statistics = BatchStatistics(channels)
         lrn = config.lrn
-        self.lrn = lrn and LocalNorm(min(lrn.radius, channels), lrn.bias, lrn.alpha, lrn.beta)
+        self.lrn = None if lrn is None else LocalNorm(min(lrn.radius, channels), lrn.bias, lrn.alpha, lrn.beta)
         self.init = config.init
         self.lateral_scale = self.top_down_scale = 1.0
         self.reset_parameters()
@@ -135,7 +135,7 @@ class Layer(nn.Module):
         return working, gamma.dtype if backend == "numba" else working
 
     def _weights(self, backend: str, with_lateral: bool, with_top_down: bool) -> Terms:
-        weights = [self.bottom_up, None, None]
+        weights: list[Any] = [self.bottom_up, None, None]
         if with_lateral:
             weights[1] = _scaled(self.lateral, self.lateral_scale)
         if with_top_down:

@@ -62,8 +62,11 @@ class BLT(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        sizes: Any = image_size, connections, channels, kernel_size  # Config makes tuples of them.
-        self.config = config = Config(in_channels, num_classes, *sizes, steps, readout, lrn, init)
+        loose: Any = Config  # It makes tuples of the sizes.
+        config = loose(
+            in_channels, num_classes, image_size, connections, channels, kernel_size, steps, readout, lrn, init
+        )
+        self.config: Config = config
         self.backend = backend
         depth = range(len(config.channels))
         self.layers = nn.ModuleList(Layer(config, index, device=device, dtype=dtype) for index in depth)

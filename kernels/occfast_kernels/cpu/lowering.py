@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types import CPointer
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
@@ -20,7 +21,7 @@ class _LanesType(types.Type):
     pass
 
 
-class _PointerType(types.CPointer):
+class _PointerType(CPointer):
     """A subclass, so that pointer arithmetic does not leak into other users of Numba."""
 
 

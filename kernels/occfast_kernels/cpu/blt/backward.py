@@ -16,7 +16,7 @@ from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
-from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
+from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
 from occfast_kernels.cpu.blt.streams import Stream, in_turn
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, grid_of, maps_of
@@ -37,6 +37,7 @@ from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.threads import run_parts
 from occfast_kernels.cpu.vector import Pointer, pointer, store
 
+_MOST_SCRATCH = 1 << 30  # Values. Very wide layers use fewer threads, since each has a copy of the weights' gradient.
 _NO_MATRICES = Matrices(0, 0, 0)
 
 
@@ -196,7 +197,7 @@ def accumulate_backward(
     grad_row = whole_vectors(depth + -channels % LANES)
     term_row = whole_vectors(whole_rows(max(source.shape[1] for source in sources if source is not None)))
 
-    parts, group = plan_groups(grid.tiles, grad_row + term_row, 0)
+    group = group_size(grad_row + term_row)
 
     terms, held, sums_size, all_channels = [], [], 0, 0
     grad_sources: list[Tensor | None] = [None] * 3
@@ -220,6 +221,7 @@ def accumulate_backward(
 
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
     scratch_size = sums_size + PLANES * (grad_plane + term_plane)
+    parts = min(count_group_parts(grid.tiles), max(2, _MOST_SCRATCH // scratch_size))
     scratch = memory.scratch(parts * scratch_size)
     streams = tuple(Stream.of(maps_of(maps), grid, group, read=True) for maps in (grad_y, z))
     layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, streams, all_channels

@@ -15,7 +15,7 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.activation import Activation, activate_run, prepare_workspace, workspace_size
-from occfast_kernels.cpu.blt.groups import plan_groups, share_tiles
+from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
 from occfast_kernels.cpu.blt.moments import Moments, add_tiles, empty_moments, merge_parts
 from occfast_kernels.cpu.blt.product import multiply
 from occfast_kernels.cpu.blt.streams import Stream, in_turn
@@ -73,7 +73,7 @@ class _Convolution(NamedTuple):
 
 def pack(weights: Terms, dtype: torch.dtype) -> Packed:
     channels, _, size, _ = weights.bottom_up.shape
-    terms = [Taps.of(weights[term], transposed=term == 2) for term in (2, 1, 0) if weights[term] is not None]
+    terms = [Taps.of(weight, transposed=term == 2) for term in (2, 1, 0) if (weight := weights[term]) is not None]
     blocks, row = count_blocks(size), whole_vectors(channels)
     depth = blocks * sum(taps.inputs for taps in terms)
     plane = plane_stride(depth * row)
@@ -94,7 +94,7 @@ def _plan(
     weights = Matrices(address + 4 * (packed.depth - depth) * row, plane, row)
     # The last block's last vector may reach past the depth.
     source_row = whole_vectors(depth + -below.channels % LANES)
-    parts, group = plan_groups(grid.tiles, source_row + row, depth * row)
+    parts, group = count_group_parts(grid.tiles), group_size(source_row + row)
     source_plane, z_plane = plane_stride(group * source_row), plane_stride(group * row)
     size = PLANES * (source_plane + z_plane) + _RUN_PIXELS * row + more_scratch
     streams = tuple(Stream.of(maps, grid, group, read=maps is not z) for maps in (above, own, below, z))

@@ -1,15 +1,20 @@
 """How a convolution's tiles are split over threads, and into groups that stay in cache."""
 
-import os
-
 from occfast_kernels.cpu.blt.product import ROWS
 from occfast_kernels.cpu.compiling import piece
 from occfast_kernels.cpu.threads import count_parts, share
 
 
-def plan_groups(tiles: int, per_tile: int, weights: int) -> tuple[int, int]:
-    """The number of parts, and of tiles in a group, given one plane's values for each tile and for the weights."""
-    return count_parts(-(-tiles // ROWS)), int(os.environ.get("G", 16))
+def count_group_parts(tiles: int) -> int:
+    return count_parts(-(-tiles // ROWS))
+
+
+def group_size(values: int) -> int:
+    """How many tiles to take at once, if each has this many values in a plane.
+
+    Tuned for 16 to 128 maps and a second-level cache of 1 MB. Fewer tiles read the weights too often.
+    """
+    return 32 if values <= 64 else 16
 
 
 @piece

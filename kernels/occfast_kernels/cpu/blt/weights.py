@@ -160,4 +160,4 @@ def _unpack(parts: int, job: tuple[Taps, Matrices, int, int, int]) -> None:
 def unpack_taps(taps: Taps, sums: Matrices, copies: int, copy_stride: int) -> None:
     """taps = G' sums G, where sums[plane][output, block * inputs + input] is added up over copies, in their order."""
     blocks = count_blocks(taps.size)
-    _unpack(count_parts(taps.outputs * blocks // 8), (taps, sums, copies, copy_stride, blocks))
+    _unpack(count_parts(taps.outputs * blocks * min(copies, 8) // 8), (taps, sums, copies, copy_stride, blocks))

@@ -1,0 +1,66 @@
+"""An experimenter's controls on the kernels, beside the same calls in eager PyTorch (`backend="reference"`)."""
+
+import pytest
+import torch
+
+import occfast
+from bench.worker import DEVICE, finished
+
+
+def _stepping(model, x):
+    state = None
+    for _ in range(4):
+        _, state = model.step(x, state)
+
+
+def _lesioned(model, x):
+    with model.lesion(lateral=0.5, top_down=0):
+        model(x)
+
+
+def _saliency(model, x):
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        torch.autograd.grad(model(x).sum(), x)
+
+
+def _hooked(model, x):
+    with model.layers[0].register_forward_hook(lambda *_: None):
+        model(x)
+
+
+CONTROLS = {
+    "one call": lambda model, x: model(x),
+    "four single steps": _stepping,
+    "sequence of four frames": lambda model, x: model(x[:, None].expand(-1, 4, -1, -1, -1)),
+    "trace": lambda model, x: model.trace(x),
+    "trace with terms": lambda model, x: model.trace(x, terms=True),
+    "forward hook": _hooked,
+    "lesion": _lesioned,
+    "input gradient in eval mode": _saliency,
+}
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize("batch", [1, 200])
+@pytest.mark.parametrize("control", CONTROLS)
+@torch.no_grad()
+def test_control(enter, control, batch, backend):
+    model, x = occfast.BLT(backend=backend, device=DEVICE).eval(), torch.rand(batch, 2, 32, 32, device=DEVICE)
+    benchmark = enter("A control, ms", f"{control}, batch {batch}", "occfast" if backend == "auto" else "reference")
+    rounds = 5 if batch > 1 else 100
+    benchmark.pedantic(finished, (lambda: CONTROLS[control](model, x),), rounds=rounds, warmup_rounds=2)
+
+
+@pytest.mark.parametrize("early", [True, False])
+@pytest.mark.parametrize("confidence", [0.8, 0.99])
+@torch.no_grad()
+def test_early_exit(enter, confidence, early):
+    model = occfast.BLT.pretrained("os-mnist-stereo").to(DEVICE)
+    scenes = occfast.data.OSMNIST(occfast.data.SHIPPED_DIGITS, train=False)
+    x = scenes.batch(range(500))[0].to(DEVICE) / 255
+    steps = model.early_exit(x, confidence).reaction_time.float().mean()
+    work = f"confidence {confidence}: {steps:.2f} steps on average"
+    benchmark = enter("Early exit at batch 500, ms", work, "early exit" if early else "all steps")
+    run = (lambda: model.early_exit(x, confidence)) if early else (lambda: model(x))
+    benchmark.pedantic(finished, (run,), rounds=15, warmup_rounds=2)
