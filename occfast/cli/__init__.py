@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from occfast.cli import data, demo
+from occfast.cli import data, demo, recall, recall_figures
 
 
 class _Commands(TyperGroup):
@@ -52,3 +52,5 @@ def _options(
 # The commands, in the order of the help page.
 app.command()(demo.demo)
 app.add_typer(data.app, name="data")
+app.command()(recall.recall)
+app.command()(recall_figures.recall_figures)
