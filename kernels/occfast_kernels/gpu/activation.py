@@ -14,22 +14,22 @@ import triton.language as tl
 from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, LocalNorm
-from occfast_kernels.gpu.maps import block_for, blocks, dense, fresh, launch, measure
-from occfast_kernels.gpu.tiling import arithmetic_for, choose, has_tf32
-from occfast_kernels.gpu.windows import address, locate, sized_kernel, zeros
+from occfast_kernels.gpu.maps import dense, fresh, launch, measure
+from occfast_kernels.gpu.tiling import arithmetic_for, block_for, blocks, choose
+from occfast_kernels.gpu.windows import address, from_the_end, locate, sized_kernel, zeros
 
 # The most channels that one tile holds. In a wider layer, LRN reads the neighbouring blocks from memory.
 WIDEST = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Activation:
-    """The compile-time constants of a layer's activation."""
+    """The compile-time constants of a layer's activation. Like a `Product`, it is known by its identity."""
 
     channels: int
     block: int
     blocks: int
-    precision: str  # of the product with the band: "bf16", "tf32" or "ieee"
+    bits: int  # that the product with the band keeps of each value: 8, 16 or 24
     has_lrn: bool
     reach: int  # blocks to either side that LRN reads
     radius: int
@@ -39,16 +39,15 @@ class Activation:
 
 
 @cache
-def describe(channels: int, lrn: LocalNorm | None, dtype: torch.dtype, tf32: bool, widest: int) -> Activation:
-    block = block_for(channels, widest)
+def describe(channels: int, lrn: LocalNorm | None, dtype: torch.dtype, arithmetic: str) -> Activation:
+    block = block_for(channels, WIDEST)
     count = blocks(channels, block)
-    # Squares overflow float16. TF32 has its ten bits, and the range.
-    precision = "bf16" if dtype == torch.bfloat16 else "tf32" if tf32 else "ieee"
+    bits = 8 if dtype == torch.bfloat16 else 24 if arithmetic == "ieee" else 16
     radius, bias, alpha, beta = lrn or (0, 1, 0, 0)
     radius = min(radius, channels)
     reach = min(blocks(radius, block), count - 1)
     constants = (radius, float(bias), float(alpha), float(beta))
-    return Activation(channels, block, count, precision, lrn is not None, reach, *constants)
+    return Activation(channels, block, count, bits, lrn is not None, reach, *constants)
 
 
 @triton.jit
@@ -78,13 +77,18 @@ def rectify(z: tl.tensor, loaded_norm: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def sum_nearby(values: tl.tensor, shift: tl.tensor, A: tl.constexpr) -> tl.tensor:
-    """values @ band: for each channel of a block, the sum within the radius, over the block `shift` further on."""
-    channel = tl.arange(0, A.block)
-    band = (tl.abs(channel[:, None] + shift * A.block - channel[None, :]) <= A.radius).to(tl.float32)
-    if A.precision == "bf16":
-        return tl.dot(values.to(tl.bfloat16), band.to(tl.bfloat16), input_precision="ieee")
-    else:
-        return tl.dot(values, band, input_precision=A.precision)
+    """values @ band: for each channel of a block, the sum within the radius, over the block `shift` further on.
+
+    The band is exact in bfloat16, which has float32's range. For TF32's precision a value goes in as two bfloat16
+    terms. Unlike one of TF32, they are taken from where a product left them, with no exchange between threads.
+    """
+    if A.bits == 16:
+        terms = tl.join(values, values - values.to(tl.bfloat16).to(tl.float32))
+        values = tl.reshape(tl.permute(terms, (0, 2, 1)), (values.shape[0], 2 * values.shape[1]))
+    source = tl.arange(0, values.shape[1]) % A.block + shift * A.block
+    band = (tl.abs(source[:, None] - tl.arange(0, A.block)[None, :]) <= A.radius).to(tl.float32)
+    dtype: tl.constexpr = tl.float32 if A.bits == 24 else tl.bfloat16
+    return tl.dot(values.to(dtype), band.to(dtype), input_precision="ieee")
 
 
 @triton.jit
@@ -155,15 +159,15 @@ def activate_kernel(
     norm: tl.tuple,
     state: tl.tensor,
     pooled: tl.tensor,
-    batch: tl.tensor,
+    count: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     A: tl.constexpr,
     WINDOWS: tl.constexpr,
 ) -> None:
     """A program owns a tile of windows and a block of channels."""
-    windows = locate(tl.program_id(0) // A.blocks, batch, height, width, WINDOWS)
-    block = tl.program_id(0) % A.blocks
+    windows = locate(from_the_end() // A.blocks, (count, height, width), WINDOWS)
+    block = from_the_end() % A.blocks
     # All four loads come before any store, so that they are in flight together.
     corners = (
         load_corner(z, windows, 0, block, A),
@@ -172,11 +176,6 @@ def activate_kernel(
         load_corner(z, windows, 3, block, A),
     )
     activate_corners(corners, z, norm, state, pooled, windows, block, A)
-
-
-def activation_for(channels: int, lrn: LocalNorm | None, like: Tensor, widest: int = WIDEST) -> Activation:
-    tf32 = arithmetic_for(like.dtype, like.device) != "ieee" and has_tf32(like.device)
-    return describe(channels, lrn, like.dtype, tf32, widest)
 
 
 def norm_argument(norm: BatchNorm) -> tuple[Tensor, Tensor, Tensor, Tensor, float]:
@@ -190,11 +189,12 @@ def fresh_outputs(like: Tensor, channels: int, keep_state: bool) -> tuple[Tensor
 
 
 def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool) -> tuple[Tensor | None, Tensor]:
-    size, windows = measure(z)
-    activation = activation_for(z.shape[1], lrn, z)
-    tiling = choose("activate", arithmetic_for(z.dtype, z.device), z.device, windows)
+    size, device = measure(z), z.device
+    arithmetic = arithmetic_for(z.dtype, device)
+    activation = describe(z.shape[1], lrn, z.dtype, arithmetic)
+    tiling = choose("activate", arithmetic, device, size[0], wide=activation.block == WIDEST)
     state, pooled = fresh_outputs(z, activation.channels, keep_state)
-    programs = blocks(windows, tiling.windows) * activation.blocks
+    programs = blocks(size[0], tiling.windows) * activation.blocks
     arguments = (dense(z), norm_argument(norm), state, pooled, *size, activation, tiling.windows)
-    launch(activate_kernel, programs, z.device, *arguments, warps=tiling.warps)
+    launch(activate_kernel, programs, device, tiling, *arguments)
     return state, pooled

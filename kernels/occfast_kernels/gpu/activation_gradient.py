@@ -13,8 +13,8 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm
 from occfast_kernels.gpu.activation import (
     WIDEST,
-    activation_for,
     channels_of,
+    describe,
     load_corner,
     load_gain,
     load_norm,
@@ -22,9 +22,9 @@ from occfast_kernels.gpu.activation import (
     rectify,
     sum_nearby,
 )
-from occfast_kernels.gpu.maps import blocks, dense, fresh, launch, measure
-from occfast_kernels.gpu.tiling import arithmetic_for, choose, wave
-from occfast_kernels.gpu.windows import address, locate_each, sized_kernel
+from occfast_kernels.gpu.maps import dense, fresh, launch, measure
+from occfast_kernels.gpu.tiling import arithmetic_for, blocks, choose, wave
+from occfast_kernels.gpu.windows import address, count_tiles, locate_rows, sized_kernel
 
 
 @triton.jit
@@ -34,7 +34,7 @@ def locate_pixels(tile: tl.tensor, size: tl.tuple, WINDOWS: tl.constexpr) -> tl.
     A tensor core gives a thread rows r and r + 8, so in this order only two threads share a window.
     """
     row = tl.arange(0, 4 * WINDOWS)
-    return locate_each(tile * WINDOWS + row // 16 * 4 + row % 4, size[0], size[1], size[2]), (row // 4 % 4)[:, None]
+    return locate_rows(tile, row // 16 * 4 + row % 4, size, WINDOWS), (row // 4 % 4)[:, None]
 
 
 @triton.jit
@@ -70,7 +70,7 @@ def activate_backward_kernel(
     pulls: tl.tensor,
     grad_y: tl.tensor,
     partials: tl.tensor,
-    batch: tl.tensor,
+    count: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     A: tl.constexpr,
@@ -87,9 +87,8 @@ def activate_backward_kernel(
     loaded_norm = load_norm(norm, channel, A.channels)
     total = tl.zeros((4 * WINDOWS, channel.shape[1]), tl.float32)
     weighted = tl.zeros_like(total)
-    tiles = tl.cdiv(batch * ((height + 1) // 2) * ((width + 1) // 2), WINDOWS)
-    for tile in tl.range(share, tiles, shares, num_stages=STAGES):
-        windows, corner = locate_pixels(tile, (batch, height, width), WINDOWS)
+    for tile in tl.range(share, count_tiles(count, WINDOWS), shares, num_stages=STAGES):
+        windows, corner = locate_pixels(tile, (count, height, width), WINDOWS)
         offset, inside = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
         values = tl.load(z + offset, inside, 0.0).to(tl.float32)
         a = rectify(values, loaded_norm)
@@ -124,15 +123,16 @@ def activate_backward_kernel(
 def activate_backward(
     z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, grad_state: Tensor | None, grad_pooled: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    size, windows = measure(z)
-    activation = activation_for(z.shape[1], lrn, z)
-    tiling = choose("unpool", arithmetic_for(z.dtype, z.device), z.device, windows, activation.block == WIDEST)
-    shares = min(blocks(wave(z.device), activation.blocks), blocks(windows, tiling.windows))
+    size, device = measure(z), z.device
+    arithmetic = arithmetic_for(z.dtype, device)
+    activation = describe(z.shape[1], lrn, z.dtype, arithmetic)
+    tiling = choose("activate_backward", arithmetic, device, size[0], wide=activation.block == WIDEST)
+    shares = min(blocks(wave(tiling, device), activation.blocks), blocks(size[0], tiling.windows))
     grads = [None if grad is None else dense(grad) for grad in (grad_state, grad_pooled)]
     pulls = fresh(z.shape, z, torch.float32) if activation.reach else None
     inputs = (dense(z), norm_argument(norm), *grads, pulls)
     grad_y, partials = fresh(z.shape, z), z.new_empty((2, activation.channels, shares), dtype=torch.float32)
     for outputs in [(None, None), (grad_y, partials)] if activation.reach else [(grad_y, partials)]:
         arguments = (*inputs, *outputs, *size, activation, tiling.windows, tiling.stages)
-        launch(activate_backward_kernel, shares * activation.blocks, z.device, *arguments, warps=tiling.warps)
+        launch(activate_backward_kernel, shares * activation.blocks, device, tiling, *arguments)
     return grad_y, partials.sum(2)

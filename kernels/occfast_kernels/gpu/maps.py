@@ -7,17 +7,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-# Windows are numbered in 32 bits, with room to mark a row as outside the batch. Addresses have 64 bits.
-MAX_WINDOWS = 2**29
-
-
-def blocks(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def block_for(count: int, largest: int) -> int:
-    """The least power of two that holds `count`, from 16 (the least that `tl.dot` takes) up to `largest`."""
-    return max(16, min(1 << (count - 1).bit_length(), largest))
+from occfast_kernels.gpu.tiling import Tiling, blocks
 
 
 @cache
@@ -25,21 +15,16 @@ def compiled_in(value: int) -> Any:
     return tl.constexpr(value)
 
 
-def measure(like: Tensor) -> tuple[tuple[Any, ...], int]:
-    """Return a map's (N, H, W) as kernel arguments, and its number of pooling windows.
+def measure(like: Tensor) -> tuple[int, Any, Any]:
+    """A map's number of pooling windows, its height and its width, as kernel arguments.
 
     Sides that are powers of two are compiled in. That saves a third of a product's instructions, for few variants.
     """
     batch, _, height, width = like.shape
-    windows = batch * blocks(height, 2) * blocks(width, 2)
-    if windows > MAX_WINDOWS:
-        raise ValueError(
-            f"{batch} images of {height}x{width} make {windows:,} pooling windows, and the Triton back end takes at "
-            f"most {MAX_WINDOWS:,}: use a smaller batch"
-        )
+    count = batch * blocks(height, 2) * blocks(width, 2)
     if height.bit_count() == width.bit_count() == 1:
-        return (batch, compiled_in(height), compiled_in(width)), windows
-    return (batch, height, width), windows
+        return count, compiled_in(height), compiled_in(width)
+    return count, height, width
 
 
 def dense(values: Tensor) -> Tensor:
@@ -54,9 +39,11 @@ def fresh(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None
     return torch.empty(shape, dtype=dtype or like.dtype, device=like.device, memory_format=torch.channels_last)
 
 
-def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, warps: int = 4, stages: int = 1) -> None:
-    """Triton launches on the current GPU, whichever one holds the tensors, so make theirs current."""
+def launch(kernel: Any, programs: int, device: torch.device, tiling: Tiling, *arguments: Any) -> None:
+    # From Triton 3.10 on, a product and a sum become one instruction only on request.
+    options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": True}
+    if tiling.registers is not None:
+        options["maxnreg"] = tiling.registers
+    # Triton launches on the current GPU, whichever one holds the tensors, so make theirs current.
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        kernel.run(
-            *arguments, grid=(programs,), warmup=False, num_warps=warps, num_stages=stages, enable_fp_fusion=True
-        )
+        kernel.run(*arguments, grid=(programs,), warmup=False, **options)

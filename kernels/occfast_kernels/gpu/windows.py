@@ -6,24 +6,38 @@ A window's four pixels are its corners, numbered 0 to 3 in row order. On an odd 
 import triton
 import triton.language as tl
 
-# Sizes are run-time values unless `maps.measure` says otherwise, so that a new batch or image size compiles nothing.
-sized_kernel = triton.jit(do_not_specialize=["batch", "height", "width"])
+# `count` is the batch's number of windows. Sizes are run-time values unless `maps.measure` says otherwise, so that a
+# new batch or image size compiles nothing.
+sized_kernel = triton.jit(do_not_specialize=["count", "height", "width"])
 
 
 @triton.jit
-def locate_each(number: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
-    """The image, row and column of each numbered window, as columns of a tile, followed by the height and width."""
-    window = number.to(tl.uint32)[:, None]
-    rows, columns = tl.cast((height + 1) // 2, tl.uint32), tl.cast((width + 1) // 2, tl.uint32)
-    image, row, column = window // columns // rows, window // columns % rows, window % columns
+def locate_rows(tile: tl.tensor, rows: tl.tensor, size: tl.tuple, WINDOWS: tl.constexpr) -> tl.tuple:
+    """The image, row and column of some of a tile's windows, as columns, followed by the height and width."""
+    count, height, width = size
+    # Triton passes a count from 2**31 on in 64 bits. Below that, 32-bit division is several times quicker.
+    number: tl.constexpr = tl.uint64 if count.dtype.primitive_bitwidth == 64 else tl.uint32
+    window = (tl.cast(tile, number) * WINDOWS + rows.to(number))[:, None]
+    down, across = tl.cast((height + 1) // 2, number), tl.cast((width + 1) // 2, number)
     # Past the batch's end, a row far above the image fails the test that every access makes anyway.
-    row = tl.where(image < batch, row.to(tl.int32), -(2**29))
-    return image, row, column.to(tl.int32), height, width
+    row = tl.where(window < count.to(number), (window // across % down).to(tl.int32), -(2**28))
+    return window // across // down, row, (window % across).to(tl.int32), height, width
 
 
 @triton.jit
-def locate(tile: tl.tensor, batch: tl.tensor, height: tl.tensor, width: tl.tensor, WINDOWS: tl.constexpr) -> tl.tuple:
-    return locate_each(tile * WINDOWS + tl.arange(0, WINDOWS), batch, height, width)
+def locate(tile: tl.tensor, size: tl.tuple, WINDOWS: tl.constexpr) -> tl.tuple:
+    return locate_rows(tile, tl.arange(0, WINDOWS), size, WINDOWS)
+
+
+@triton.jit
+def from_the_end() -> tl.tensor:
+    """The program's number, counted backwards: the end of what the last kernel wrote is still in the cache."""
+    return tl.num_programs(0) - 1 - tl.program_id(0)
+
+
+@triton.jit
+def count_tiles(count: tl.tensor, WINDOWS: tl.constexpr) -> tl.tensor:
+    return ((count - 1) // WINDOWS + 1).to(tl.int32)
 
 
 @triton.jit
