@@ -1,7 +1,7 @@
 """Cells on which the Triton kernels are checked, compiled and timed."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -75,29 +75,29 @@ class Cell:
         }
 
 
-def paper_cells(batch, side=32):
-    """The cells of the paper's BLT on stereo images."""
-    bottom, top = (batch, side, side), (batch, side // 2, side // 2)
-    return {
-        "bottom_first": Cell(32, (2, 0, 0), bottom, pixel_gradient=False),
-        "bottom": Cell(32, (2, 32, 32), bottom, pixel_gradient=False),
-        "top_first": Cell(32, (32, 0, 0), top),
-        "top": Cell(32, (32, 32, 0), top),
-    }
+def paper_step(batch, side=32):
+    """The cells of the paper's BLT on stereo images, by name, and how often each runs in the four steps."""
+    cells = {}
+    for layer, inputs, size in (("bottom", (2, 32, 32), side), ("top", (32, 32, 0), side // 2)):
+        cell = Cell(32, inputs, (batch, size, size), pixel_gradient=layer == "top")
+        cells[f"{layer}, first step"] = replace(cell, inputs=(inputs[0], 0, 0)), 1
+        cells[layer] = cell, 2
+        cells[f"{layer}, last step"] = replace(cell, keep_state=False), 1
+    return cells
 
 
-# Between them, these take every branch of every kernel, at every width of tile.
+# Between them, these take every branch of every kernel, and fill each kernel's largest tiles.
 FORMS = {
-    "paper": Cell(32, (2, 32, 32), (2, 10, 14), lrn=STRONG_LRN),
+    "paper": Cell(32, (2, 32, 32), (2, 8, 16), lrn=STRONG_LRN),
     "narrow_odd": Cell(5, (3, 5, 7), (3, 7, 5), 5, LocalNorm(2, 2.0, 0.2, 0.75)),
-    "wide": Cell(64, (16, 0, 16), (1, 5, 6), 1, STRONG_LRN, keep_state=False),
-    "across_blocks": Cell(136, (8, 0, 0), (1, 3, 4), 3, LocalNorm(70, 1.0, 0.05, 0.75)),
-    "no_lrn": Cell(40, (1, 40, 0), (2, 1, 3), 3, None),
+    "two_corners": Cell(64, (16, 64, 48), (1, 5, 6), 3, STRONG_LRN, keep_state=False),
+    "one_corner": Cell(136, (8, 136, 72), (2, 3, 1), 3, LocalNorm(70, 1.0, 0.05, 0.75)),
+    "no_lrn": Cell(41, (1, 41, 35), (2, 1, 3), 1, None),
 }
 
 
 @contextlib.contextmanager
-def precision_setting(precision, device):
+def precision_setting(precision, device=DEVICE):
     """Set PyTorch's convolutions on `device` to TF32 or not."""
     convolutions = (torch.backends.cudnn if device == "cuda" else torch.backends.mkldnn).conv
     before, convolutions.fp32_precision = convolutions.fp32_precision, "tf32" if precision == "tf32" else "ieee"
@@ -107,6 +107,18 @@ def precision_setting(precision, device):
         convolutions.fp32_precision = before
 
 
+def autocast(precision):
+    return torch.autocast(DEVICE, DTYPES[precision], enabled=precision in ("bf16", "fp16"))
+
+
 def pretend(architecture, processors):
     """Make the launchers choose as they would on another card."""
-    return mock.patch.object(tiling, "card_of", lambda device: tiling.Card(architecture, processors))
+    card = tiling.Card(architecture, processors)
+    return mock.patch.object(tiling, "card_of", lambda device: card)
+
+
+def flatten(value):
+    """The tensors in a launcher's arguments or results."""
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in flatten(item)]
+    return [value] if torch.is_tensor(value) else []

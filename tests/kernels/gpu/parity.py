@@ -5,14 +5,8 @@ import torch.nn.functional as F
 
 from occfast.blt import reference
 from occfast_kernels.cell import BatchNorm, Terms
-from tests.kernels.gpu.cells import DEVICE, DTYPES, precision_setting
+from tests.kernels.gpu.cells import DEVICE, DTYPES, flatten, precision_setting
 from tests.precision import assert_as_precise
-
-
-def flatten(value):
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in flatten(item)]
-    return [] if value is None else [value]
 
 
 def avoid_close_calls(cell, given):
@@ -29,10 +23,10 @@ def avoid_close_calls(cell, given):
 
 
 def expected(cell, given, dtype):
-    """What each launcher should return, by PyTorch in `dtype` on the CPU."""
+    """What each launcher should return, by PyTorch in `dtype`."""
 
     def leaf(tensor):
-        return None if tensor is None else tensor.detach().to("cpu", dtype).contiguous().requires_grad_()
+        return None if tensor is None else tensor.detach().to(dtype).contiguous().requires_grad_()
 
     def outputs(z, norm):
         state = reference.activate(z, norm, cell.lrn)
@@ -56,14 +50,18 @@ def expected(cell, given, dtype):
     }
 
 
+def results(cell, given, precision):
+    with precision_setting(precision):
+        return {name: flatten(launcher()) for name, launcher in cell.launchers(given).items()}
+
+
 def assert_parity(cell, precision):
     given = cell.tensors(DTYPES[precision], DEVICE)
-    avoid_close_calls(cell, given)
-    with precision_setting(precision, DEVICE):
-        got = {name: flatten(launcher()) for name, launcher in cell.launchers(given).items()}
-    # A CPU has no TF32. Float16 has the same ten bits, and these values are within its range.
-    plain = expected(cell, given, torch.float16 if precision == "tf32" else DTYPES[precision])
-    exact = expected(cell, given, torch.float64)
-    for name in got:
-        for index, results in enumerate(zip(got[name], plain[name], exact[name], strict=True)):
-            assert_as_precise(*results, f"{name}[{index}]")
+    with precision_setting("float32"):
+        avoid_close_calls(cell, given)
+        # A CPU has no TF32. Float16 has the same ten bits, and these values are within its range.
+        plain = expected(cell, given, torch.float16 if precision == "tf32" else DTYPES[precision])
+        exact = expected(cell, given, torch.float64)
+    for name, got in results(cell, given, precision).items():
+        for index, triple in enumerate(zip(got, plain[name], exact[name], strict=True)):
+            assert_as_precise(*triple, f"{name}[{index}]")

@@ -35,9 +35,11 @@ class Buffer:
         self.reader[index] = np.where((earlier == NOBODY) | (earlier == program), program, SEVERAL)
 
     def write(self, index, program):
-        if self.writer[index].any() or np.unique(index).size < index.size:
+        written, lanes = self.writer[index].any(), np.arange(index.size, dtype=np.int32)
+        self.writer[index] = lanes  # Of two lanes with one address, only one reads its number back.
+        if written or (self.writer[index] != lanes).any():
             raise KernelFault("race: two stores to one address")
-        if not np.isin(self.reader[index], (NOBODY, program)).all():
+        if ((self.reader[index] != NOBODY) & (self.reader[index] != program)).any():
             raise KernelFault("race: a store to an address that another program loads")
         self.writer[index] = program
 
@@ -160,6 +162,10 @@ def mend_and_quicken():
         lang_is_patched.clear()
         with np.errstate(all="ignore"):
             return original(*arguments, **keywords)
+
+    # Triton builds its table of NumPy's types anew at every look-up.
+    numpy_type = functools.cache(interpreter._get_np_dtype)
+    interpreter._get_np_dtype = lambda dtype: np.dtype(np.uint64) if dtype.scalar.is_ptr() else numpy_type(dtype.scalar)
 
     # The interpreter computes these checks and then ignores them.
     builder = interpreter.interpreter_builder
