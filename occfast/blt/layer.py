@@ -15,6 +15,8 @@ from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 # (below, own previous state, previous state above, step, whether to keep the state) -> (state, pooled state)
 Advance = Callable[[Tensor, Tensor | None, Tensor | None, int, bool], tuple[Tensor | None, Tensor]]
 
+_NORM = ("gamma", "beta", "running_mean", "running_var")
+
 
 def has_hooks(module: nn.Module) -> bool:
     everywhere: Any = nn.modules.module
@@ -59,10 +61,11 @@ class Layer(nn.Module):
             "gamma": (channels,),
             "beta": (channels,),
         }
+        self._shapes = {**shapes, "running_mean": (config.steps, channels), "running_var": (config.steps, channels)}
         for name, shape in shapes.items():
             self.register_parameter(name, shape and nn.Parameter(torch.empty(shape, **factory)))
         for name in ("running_mean", "running_var"):
-            self.register_buffer(name, torch.empty(config.steps, channels, **factory))
+            self.register_buffer(name, torch.empty(self._shapes[name], **factory))
         self.statistics = BatchStatistics(channels)
         lrn = config.lrn
         self.lrn = None if lrn is None else LocalNorm(min(lrn.radius, channels), lrn.bias, lrn.alpha, lrn.beta)
@@ -135,11 +138,11 @@ class Layer(nn.Module):
         return working, gamma.dtype if backend == "numba" else working
 
     def _weights(self, backend: str, with_lateral: bool, with_top_down: bool) -> Terms:
-        weights: list[Any] = [self.bottom_up, None, None]
+        weights: list[Any] = [self._checked("bottom_up"), None, None]
         if with_lateral:
-            weights[1] = _scaled(self.lateral, self.lateral_scale)
+            weights[1] = _scaled(self._checked("lateral"), self.lateral_scale)
         if with_top_down:
-            weights[2] = _scaled(self.top_down, self.top_down_scale)
+            weights[2] = _scaled(self._checked("top_down"), self.top_down_scale)
         return Terms(*(_cast(weight, torch.float32) if backend == "numba" else weight for weight in weights))
 
     def _advance(
@@ -147,11 +150,12 @@ class Layer(nn.Module):
     ) -> tuple[Tensor | None, Tensor]:
         sources, weights = self.terms(backend, below, own, above)
         statistics, count = self.statistics, below.shape[0] * below.shape[2] * below.shape[3]
-        wide = torch.promote_types(self.gamma.dtype, torch.float32)
-        gamma, beta, mean, variance = _cast(self.gamma, wide), _cast(self.beta, wide), None, None
+        gamma, beta, means, variances = (self._checked(name) for name in _NORM)
+        wide = torch.promote_types(gamma.dtype, torch.float32)
+        gamma, beta, mean, variance = _cast(gamma, wide), _cast(beta, wide), None, None
         if not statistics.training:
-            row = min(step, len(self.running_mean) - 1)
-            mean, variance = _cast(self.running_mean[row], wide), _cast(self.running_var[row], wide)
+            row = min(step, len(means) - 1)
+            mean, variance = _cast(means[row], wide), _cast(variances[row], wide)
         elif count == 1 and statistics.group is None:
             raise ValueError("x gives a layer one value per channel, and BN needs more to train: use a larger batch")
         lrn = [] if self.lrn is None else [float(constant) for constant in self.lrn]
@@ -164,7 +168,7 @@ class Layer(nn.Module):
             state, pooled, _, moments = ops.cell(*cell)
         else:
             state, pooled = ops.infer(*cell)
-        if statistics.training and step < len(self.running_mean):
+        if statistics.training and step < len(means):
             self._track(step, moments.detach(), count)
         dtype = self._dtypes(backend)[1]
         return _cast(state, dtype) if keep_state else None, _cast(pooled, dtype)
@@ -184,10 +188,7 @@ class Layer(nn.Module):
         kernels, (working, visible), lrn = backends.launchers(backend), self._dtypes(backend), self.lrn
         weights = self._weights(backend, True, True)
         packed = kernels.pack(weights, working)
-        gamma, beta, means, variances = (
-            _cast(values, torch.float32).contiguous()
-            for values in (self.gamma, self.beta, self.running_mean, self.running_var)
-        )
+        gamma, beta, means, variances = (_cast(self._checked(name), torch.float32).contiguous() for name in _NORM)
         eps = self.statistics.eps
         norms = [BatchNorm(*row, gamma, beta, eps) for row in zip(means.unbind(), variances.unbind(), strict=True)]
 
@@ -197,6 +198,13 @@ class Layer(nn.Module):
             return _cast(state, visible), _cast(pooled, visible)
 
         return advance
+
+    def _checked(self, name: str) -> Any:
+        """A parameter or buffer, which may have been replaced since the layer was built."""
+        value = getattr(self, name)
+        if value is not None and value.shape != self._shapes[name]:
+            raise ValueError(f"the layer's {name} must have shape {self._shapes[name]}, got {tuple(value.shape)}")
+        return value
 
     def _check(self, below: Tensor, own: Tensor | None, above: Tensor | None) -> None:
         """Hooks can put anything in a state's place, and the kernels trust their sizes."""

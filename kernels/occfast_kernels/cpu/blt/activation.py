@@ -20,7 +20,6 @@ from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.vector import (
     SLIDE_REACH,
     Pointer,
-    Vector,
     keep_rolled,
     larger,
     load,
@@ -37,7 +36,7 @@ from occfast_kernels.cpu.vector import (
 )
 
 _PIXELS = 2 * SIDE * RUN
-# The workspace's buffers, each for the pixels of one strip. The first holds a row for each of BN's coefficients instead.
+# The workspace's buffers, each for the pixels of one strip. The first holds BN's coefficients and sums instead.
 _COEFFICIENTS, _ACTIVE, _SQUARES, _DIRECT, _COUPLED, _BUFFERS = range(6)
 _SCALE, _SHIFT, _MEAN, _INVERSE, SUM_Y, SUM_XY = range(6)
 

@@ -174,7 +174,7 @@ def _blend(norm: BatchNorm, sums: Tensor | None, count: int) -> Tensor:
     inverse = (norm.variance + norm.eps).rsqrt()
     own = norm.gamma * inverse
     if sums is None:
-        return torch.stack([own, *torch.zeros(2, len(own))])
+        return torch.stack([own, *own.new_zeros(2, len(own))])
     constant, slope = sums * own / -count
     slope = slope * inverse
     return torch.stack([own, slope, constant - slope * norm.mean])

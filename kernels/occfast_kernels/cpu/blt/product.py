@@ -12,6 +12,7 @@ from occfast_kernels.cpu.vector import Pointer
 # A register tile has up to three vectors in each row, and leaves a quarter of the registers for the operands.
 ROWS = REGISTERS // 4
 
+_LONGEST_SUM = 128  # Longer sums are taken in pieces, which round less and keep `b` in the first-level cache.
 _LINE = 64
 _MATRIX = (pointer_type, types.intp)
 
@@ -97,13 +98,15 @@ def multiply(
     while column < columns:
         left = (columns - column + LANES - 1) // LANES
         vectors = 2 if left == 4 else min(left, 3)
-        for row in range(0, rows, ROWS):
-            target, source = out + (row * out_row + column), a + row * a_row
-            if vectors == 3:
-                _three_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
-            elif vectors == 2:
-                _two_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
-            else:
-                _one_wide(target, out_row, source, a_row, a_step, b + column, b_row, depth, add, ahead, pace)
-            ahead += pace * depth
+        for start in range(0, max(depth, 1), _LONGEST_SUM):
+            steps, right, onto = min(depth - start, _LONGEST_SUM), b + (start * b_row + column), add or start > 0
+            for row in range(0, rows, ROWS):
+                target, source = out + (row * out_row + column), a + (row * a_row + start * a_step)
+                if vectors == 3:
+                    _three_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                elif vectors == 2:
+                    _two_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                else:
+                    _one_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                ahead += pace * steps
         column += vectors * LANES
