@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int | None, shown: bool = True) -> Iterator[Callable[..., None]]:
+def progress_bar(title: str, total: int | None, shown: bool = True, done: int = 0) -> Iterator[Callable[..., None]]:
     """Show a bar on standard error, and give `advance(amount, note="")`, whose note stands after the bar."""
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -19,5 +19,5 @@ def progress_bar(title: str, total: int | None, shown: bool = True) -> Iterator[
     )
     console = Console(stderr=True, quiet=not shown)
     with Progress(*columns, console=console, disable=not shown, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total, note="")
+        task = bar.add_task(title, total=total, completed=done, note="")
         yield lambda amount, note="": bar.update(task, advance=amount, note=note)

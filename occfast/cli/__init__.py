@@ -1,7 +1,7 @@
 """The `occfast` command.
 
 Each module holds one command, which only calls the library. It imports the library inside its function, so that
-`--help` waits for nothing. A warning, `ValueError`, `OSError` or `ImportError` reaches the user as one line.
+`--help` waits for nothing. A warning, or an error that input can cause, reaches the user as one line.
 """
 
 import warnings
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from occfast.cli import data, demo, recall, recall_figures
+from occfast.cli import analyse, compare, data, demo, evaluate, predict, recall, recall_figures, train
 
 
 class _Commands(TyperGroup):
@@ -19,7 +19,7 @@ class _Commands(TyperGroup):
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
                 return super().invoke(ctx)
-        except (ValueError, OSError, ImportError) as error:
+        except (ValueError, OSError, ImportError, FloatingPointError) as error:
             if ctx.params["traceback"] or isinstance(error, BrokenPipeError):
                 raise
             typer.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
@@ -51,6 +51,11 @@ def _options(
 
 # The commands, in the order of the help page.
 app.command()(demo.demo)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(compare.compare)
+app.command()(analyse.analyse)
 app.add_typer(data.app, name="data")
 app.command()(recall.recall)
 app.command()(recall_figures.recall_figures)

@@ -1,12 +1,11 @@
 """The arguments that choose a data set, for every command that takes one."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from occfast.cli.sharing import shared
 
 Folder = Annotated[
     Path | None, typer.Argument(help="MNIST's files, a rendered OS-YCB set, or images. By default the shipped digits.")
@@ -25,11 +24,13 @@ Levels = Annotated[
 ]
 
 
-def _open(
+Split = Annotated[bool, typer.Option("--train/--test", help="Which split.")]
+
+
+def _source(
     folder: Folder = None,
-    train: Annotated[bool, typer.Option("--train/--test", help="Which split.")] = True,
     stereo: Stereo = None,
-    seed: Seed = None,
+    scene_seed: Seed = None,
     scenes_per_digit: ScenesPerDigit = None,
     occluders: Occluders = None,
     occlusion: Occlusion = None,
@@ -40,22 +41,18 @@ def _open(
         tuple[int, int] | None, typer.Option(metavar="HEIGHT WIDTH", help="Images: resize all to this.")
     ] = None,
 ) -> Any:
-    options = dict(locals())
-    from occfast.data import SHIPPED_DIGITS, open_scenes
+    given = {name.removeprefix("scene_"): value for name, value in locals().items() if value is not None}
+    from occfast.data import SHIPPED_DIGITS, Source
 
-    return open_scenes(options.pop("folder") or SHIPPED_DIGITS, **options)
+    return Source(given.pop("folder", SHIPPED_DIGITS), given)
 
 
-def with_scenes(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's first parameter by the arguments above, and pass it the set that they open."""
-    shared = inspect.signature(_open).parameters
-    _, *own = inspect.signature(command).parameters.values()
+with_source = shared("source", _source)
 
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        command(_open(**{name: arguments.pop(name) for name in shared}), **arguments)
 
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
-    run.__dict__["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+@with_source
+def _open(source: Any, train: Split = True) -> Any:
+    return source.open(train)
+
+
+with_scenes = shared("scenes", _open)

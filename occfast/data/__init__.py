@@ -7,8 +7,9 @@ from occfast.data.folders import Images, read_images
 from occfast.data.image_folder import ImageFolder
 from occfast.data.inspecting import Summary, save_preview, summarise
 from occfast.data.occluders import Occluded, occlude
-from occfast.data.opening import open_scenes
+from occfast.data.opening import Source, open_scenes
 from occfast.data.os_mnist import OSMNIST, Masks
+from occfast.data.sample import Sample
 from occfast.data.scenes import Batch, Details, Scenes, to_float
 from occfast.data.ycb.dataset import OSYCB
 from occfast.data.ycb.generating import generate_os_ycb
@@ -24,7 +25,9 @@ __all__ = [
     "Images",
     "Masks",
     "Occluded",
+    "Sample",
     "Scenes",
+    "Source",
     "Summary",
     "download",
     "export_npz",

@@ -6,6 +6,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -53,6 +54,18 @@ def read_tree(root: Path, train: bool, stereo: bool | None) -> Tree:
     return Tree(classes, labels, files, {folder: len(scenes) for folder, scenes in found.items()})
 
 
+def pair_eyes(paths: Sequence[str]) -> list[tuple[str, ...]]:
+    """The (left, right) pairs among image files, which their names or folders mark as in a tree."""
+    whole = [Path(path).absolute() for path in paths]
+    top = Path(os.path.commonpath([path.parent for path in whole]))
+    names = (f"./{path.relative_to(top).as_posix()}" for path in whole)
+    files = [_parse("", name, False)._replace(path=path) for name, path in zip(names, paths, strict=True)]
+    scenes = _by_scene(files)
+    for file in files:
+        _check_pair(file, scenes[file.scene])
+    return [(pair["left"].path, pair["right"].path) for pair in scenes.values()]
+
+
 def _find_splits(root: Path) -> list[Path]:
     """The folders of all splits, directly in `root` or in one folder for each level of occlusion."""
     inside = sub_folders(root)
@@ -91,9 +104,7 @@ def _find_classes(splits: list[Path], numbered: bool) -> tuple[str, ...]:
 def _list_scenes(split: Path, stereo: bool | None) -> list[tuple[_File, ...]]:
     eyes_on_top = bool(_eye_folders(split))
     files = [_parse(os.fspath(split), name, eyes_on_top) for name in list_images(split)]
-    scenes: dict[str, dict[str | None, _File]] = defaultdict(dict)
-    for file in files:
-        scenes[file.scene].setdefault(file.eye, file)
+    scenes = _by_scene(files)
     if not stereo:
         if eyes_on_top or any("/*/" in file.scene for file in files):
             mono = all(file.eye == "left" for file in files)
@@ -104,6 +115,13 @@ def _list_scenes(split: Path, stereo: bool | None) -> list[tuple[_File, ...]]:
     for file in files:
         _check_pair(file, scenes[file.scene])
     return [(pair["left"],) if stereo is False else (pair["left"], pair["right"]) for pair in scenes.values()]
+
+
+def _by_scene(files: list[_File]) -> dict[str, dict[str | None, _File]]:
+    scenes: dict[str, dict[str | None, _File]] = defaultdict(dict)
+    for file in files:
+        scenes[file.scene].setdefault(file.eye, file)
+    return scenes
 
 
 def _check_pair(file: _File, pair: dict[str | None, _File]) -> None:

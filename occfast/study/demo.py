@@ -5,14 +5,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
-from occfast.blt.model import BLT
 from occfast.data import OSMNIST, SHIPPED_DIGITS, save_preview
 from occfast.storage import atomic_path
+from occfast.study.building import build_model
+from occfast.study.devices import choose_device
 from occfast.study.evaluation import Evaluation, evaluate
-from occfast.study.figures import draw_corrections
-from occfast.study.training import Recipe, Training, train
+from occfast.study.figures import draw_corrections, save
+from occfast.study.recipe import Recipe
+from occfast.study.training import Training, train
 
 _VERSION = 1
 _FILES = ("results.json", "scenes.png", "corrections.png")
@@ -49,7 +49,7 @@ def run_demo(out: str | os.PathLike[str], recipe: Recipe, device: str | None = N
 
     By default it runs on a CUDA GPU if there is one.
     """
-    place, folder = _choose_device(device), Path(out).expanduser()
+    place, folder = choose_device(device), Path(out).expanduser()
     results_file, scenes_file, corrections_file = (folder / name for name in _FILES)
     training_scenes = OSMNIST(SHIPPED_DIGITS, seed=recipe.seed, fresh=True)
     test_scenes = OSMNIST(SHIPPED_DIGITS, train=False, scenes_per_digit=2)
@@ -58,9 +58,7 @@ def run_demo(out: str | os.PathLike[str], recipe: Recipe, device: str | None = N
 
     trainings, evaluations = {}, {}
     for name in ("B", "BLT"):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(recipe.seed)
-            model = BLT.variant(name).to(place)
+        model = build_model(name, training_scenes, recipe).to(place)
         trainings[name] = train(model, training_scenes, recipe, title=f"Training {name:3}")
         evaluations[name] = evaluate(model, test_scenes, title=f"Testing  {name:3}")
 
@@ -74,15 +72,5 @@ def run_demo(out: str | os.PathLike[str], recipe: Recipe, device: str | None = N
     }
     with atomic_path(results_file) as temporary:
         temporary.write_text(json.dumps(results, indent=2) + "\n")
-    with atomic_path(corrections_file) as temporary:
-        draw_corrections(test_scenes, evaluations["BLT"]).savefig(temporary)
+    save(draw_corrections(test_scenes, evaluations["BLT"]), corrections_file)
     return Demo(folder, trainings, evaluations)
-
-
-def _choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
-        raise ValueError(f"device must be one that this machine has, such as 'cpu', got {name!r}") from error

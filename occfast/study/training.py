@@ -1,110 +1,129 @@
 """The training loop."""
 
-import math
+import contextlib
+import os
+import statistics
 import time
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
-from torch.optim.lr_scheduler import OneCycleLR
 
-from occfast.blt.loss import sequence_loss
 from occfast.blt.model import BLT
-from occfast.data.checks import whole_number
 from occfast.data.scenes import Scenes
 from occfast.progress import progress_bar
-from occfast.study.feeding import check_fit, fetch
+from occfast.study import runs
+from occfast.study.devices import from_first, rank_and_count
+from occfast.study.feeding import fetch
+from occfast.study.recipe import Recipe
+from occfast.study.runs import Checkpoint, Metrics, Run
+from occfast.study.trainer import Trainer
 
-_REPORT_EVERY = 16  # Updates. Reading a loss makes the host wait for a GPU.
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to train: Adam, on a one-cycle schedule that peaks at `learning_rate`.
-
-    Args:
-        images: How many scenes to show, over as many epochs as that takes, rounded up to whole batches.
-        batch_size: The scenes in one update. A smaller set is one batch.
-        learning_rate: The schedule's peak.
-        loss: The `kind` of `sequence_loss`.
-        seed: Chooses the order of the scenes.
-    """
-
-    images: int
-    batch_size: int = 64
-    learning_rate: float = 0.004
-    loss: str = "softmax"
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, least in (("images", 1), ("batch_size", 1), ("seed", 0)):
-            whole_number(name, getattr(self, name), least)
-        if not 0 < self.learning_rate < math.inf:
-            raise ValueError(f"learning_rate must be a positive number, got {self.learning_rate!r}")
+_REPORT_EVERY = 32  # Updates. Reading a loss makes the host wait for a GPU.
 
 
 @dataclass(frozen=True)
 class Training:
-    """The loss of each update, the number of scenes shown, the time taken with compiling, and the back end that ran."""
+    """A row of `metrics` for every 32 updates, and the back end that ran."""
 
-    losses: list[float]
-    images: int
-    seconds: float
+    metrics: list[Metrics]
     backend: str
 
+    @property
+    def images(self) -> int:
+        return self.metrics[-1].images
 
-class Trainer:
-    """A run of training, one update at a time.
+    @property
+    def seconds(self) -> float:
+        return self.metrics[-1].seconds
 
-    Its whole state is the `model`, the `optimiser`, the `schedule` and the number of updates `done`: an update's
-    scenes follow from that number and the recipe alone.
+    def __str__(self) -> str:
+        last = self.metrics[-1]
+        return (
+            f"Trained on {last.images:,} images in {last.seconds:,.0f} s, on the {self.backend} back end. "
+            f"On the last batches, the loss was {last.loss:.3f} and the error {last.error:.3f}."
+        )
+
+
+def train(
+    model: BLT,
+    scenes: Scenes,
+    recipe: Recipe,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    checkpoint_every: float = 30,
+    notes: Mapping[str, Any] | None = None,
+    title: str = "Training",
+    progress: bool = True,
+) -> Training:
+    """Train a model in place, on its own device, and leave it in eval mode.
+
+    Args:
+        out: A folder for the run. If it holds a checkpoint of this run, the weights come from there and training goes
+            on. If it holds anything else, it is refused. In a process group, only the first process uses it.
+        checkpoint_every: The seconds between checkpoints.
+        notes: Anything to keep in the run's record, as JSON.
+        title: What the progress bar is called.
+
+    Raises:
+        FloatingPointError: The loss or a weight is no longer finite. The last checkpoint is from before that.
     """
-
-    def __init__(self, model: BLT, scenes: Scenes, recipe: Recipe) -> None:
-        check_fit(model, scenes)
-        self.model, self.scenes, self.recipe = model, scenes, recipe
-        self.batch_size = min(recipe.batch_size, len(scenes))
-        self.done, self.updates = 0, math.ceil(recipe.images / self.batch_size)
-        self.optimiser = torch.optim.Adam(model.parameters(), fused=True)
-        self.schedule = OneCycleLR(self.optimiser, recipe.learning_rate, total_steps=self.updates)
-        self._epoch, self._order = -1, np.empty(0, np.int64)
-
-    def update(self) -> Tensor:
-        """Learn from the next batch, with the model in the mode that it is in, and return the loss."""
-        images, labels = fetch(self.model, self.scenes, self._next_indices())
-        loss = sequence_loss(self.model(images), labels, self.recipe.loss)
-        self.optimiser.zero_grad()
-        loss.backward()
-        self.optimiser.step()
-        self.schedule.step()
-        self.done += 1
-        return loss.detach()
-
-    def _next_indices(self) -> NDArray[np.int64]:
-        """Each epoch shuffles the set anew, and leaves out the scenes that do not fill a batch."""
-        epoch, batch = divmod(self.done, len(self.scenes) // self.batch_size)
-        if epoch != self._epoch:
-            random = np.random.default_rng([self.recipe.seed, epoch])
-            self._epoch, self._order = epoch, random.permutation(len(self.scenes))
-        self.scenes.set_epoch(epoch)
-        return self._order[batch * self.batch_size : (batch + 1) * self.batch_size]
-
-
-def train(model: BLT, scenes: Scenes, recipe: Recipe, *, title: str = "Training", progress: bool = True) -> Training:
-    """Train a model in place, on its own device, and leave it in eval mode. A progress bar bears the `title`."""
-    trainer, losses = Trainer(model, scenes, recipe), []
-    model.train()
-    start = reported = time.perf_counter()
-    with progress_bar(title, trainer.updates, progress) as advance:
-        advance(0, "compiling")
-        while count := min(_REPORT_EVERY, trainer.updates - trainer.done):
-            losses += torch.stack([trainer.update() for _ in range(count)]).tolist()
-            now = time.perf_counter()
-            speed = count * trainer.batch_size / (now - reported)
-            advance(count, f"loss {np.mean(losses[-count:]):.3f}, {speed:,.0f} images/s")
-            reported = now
-    model.eval()
+    if not checkpoint_every >= 0:
+        raise ValueError(f"checkpoint_every must be a number of seconds from 0 up, got {checkpoint_every!r}")
     backend = model.backend_for(fetch(model, scenes, [0])[0])
-    return Training(losses, trainer.updates * trainer.batch_size, reported - start, backend)
+    trainer, first = Trainer(model.train(), scenes, recipe), rank_and_count()[0] == 0
+    run = Run(out) if out is not None and first else None
+    with contextlib.ExitStack() as stack:
+        environment = {**runs.describe_environment(trainer.device), "backend": backend, "bfloat16": trainer.bfloat16}
+        if run:
+            identity = runs.identify(model.config, recipe, scenes)
+            stack.enter_context(run.claimed(identity, environment=environment, notes=notes or {}))
+        metrics = []
+        if checkpoint := from_first(lambda: run.read_checkpoint() if run else None):
+            metrics = checkpoint.metrics
+            trainer.restore(checkpoint.state, metrics[-1].update)
+        if run and trainer.done < trainer.updates:
+            _warn_of_changes(run, environment)
+        advance = stack.enter_context(progress_bar(title, trainer.updates, progress and first, done=trainer.done))
+        saved = time.monotonic()
+        while trainer.done < trainer.updates:
+            row, speed = _stretch(trainer, metrics[-1].seconds if metrics else 0)
+            advance(row.update - (metrics[-1].update if metrics else 0), f"loss {row.loss:.3f}, {speed:,.0f} images/s")
+            metrics.append(row)
+            if run and (trainer.done == trainer.updates or time.monotonic() - saved >= checkpoint_every):
+                run.write_checkpoint(Checkpoint(trainer.state, metrics))
+                saved = time.monotonic()
+        if run and not (run.folder / runs.MODEL).exists():
+            model.save(run.folder / runs.MODEL)
+    model.eval()
+    return Training(metrics, backend)
+
+
+def _warn_of_changes(run: Run, environment: Mapping[str, Any]) -> None:
+    if changed := runs.differences(run.record["environment"], environment):
+        warnings.warn(
+            f"the run in {run.folder} began otherwise ({'; '.join(changed)}), so its weights may round differently "
+            "from those of an unbroken run",
+            stacklevel=3,
+        )
+
+
+def _stretch(trainer: Trainer, seconds_before: float) -> tuple[Metrics, float]:
+    """Make the updates of one row. Return it and the images a second."""
+    start, count = time.perf_counter(), min(_REPORT_EVERY, trainer.updates - trainer.done)
+    scores = torch.stack([trainer.update() for _ in range(count)])
+    if rank_and_count()[1] > 1:
+        torch.distributed.all_reduce(scores)
+    if not torch.cat([tensor.flatten() for tensor in (scores, *trainer.state.values())]).isfinite().all():
+        raise FloatingPointError(
+            f"the loss or a weight stopped being finite by update {trainer.done:,}, so training ended, and any "
+            "checkpoint is from before that: try a lower learning rate, in a new folder"
+        )
+    loss, error = map(statistics.fmean, scores.T.tolist())
+    weights = trainer.model.state_dict().items()
+    sums = [sum(float(w.sum()) for name, w in weights if name.endswith(kind)) for kind in ("lateral", "top_down")]
+    seconds, rate = time.perf_counter() - start, trainer.recipe.rate(trainer.done - 1, trainer.updates)
+    row = Metrics(trainer.done, trainer.done * trainer.batch_size, seconds_before + seconds, rate, loss, error, *sums)
+    return row, count * trainer.batch_size / seconds

@@ -1,24 +1,18 @@
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
-from occfast.cli import app
 from occfast.data import OSMNIST, SHIPPED_DIGITS, read_digits
+from tests.cli import running
 from tests.data.idx import write_digits
 from tests.data.server import serving
 from tests.data.ycb.test_dataset import VERSION_1
 
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def run(line, *more, status=0):
-    result = CliRunner().invoke(app, ["data", *line.split(), *map(str, more)])
-    assert result.exit_code == status, result.output
-    return result.output
+    return running.run(f"data {line}", *more, status=status)
 
 
 def test_the_shipped_digits_are_the_default():
@@ -26,7 +20,7 @@ def test_the_shipped_digits_are_the_default():
 
 
 def test_every_option_reaches_an_exported_set():
-    run("export --out a.npz --test --seed 3 --scenes-per-digit 1 --occluders 3 --occlusion 0.5 0.9 --disparity 2")
+    run("export --out a.npz --test --scene-seed 3 --scenes-per-digit 1 --occluders 3 --occlusion 0.5 0.9 --disparity 2")
     options = {"seed": 3, "scenes_per_digit": 1, "occluders": 3, "occlusion": (0.5, 0.9), "disparity": 2}
     expected = OSMNIST(SHIPPED_DIGITS, train=False, **options).batch(slice(None)).images
     with np.load("a.npz") as stored:
@@ -39,7 +33,7 @@ def test_generated_digits_inspect_as_their_source_does(tmp_path):
         write_digits(tmp_path / "digits", digits.images[:20], digits.labels[:20], train)
     run("generate os-mnist digits --out scenes --scenes-per-digit 2 --seed 5")
     for split in ("--train", "--test"):
-        assert run(f"inspect scenes {split}") == run(f"inspect digits {split} --scenes-per-digit 2 --seed 5")
+        assert run(f"inspect scenes {split}") == run(f"inspect digits {split} --scenes-per-digit 2 --scene-seed 5")
     assert "of shape (2, 8, 16)" in run("inspect scenes --size 8 16")
 
 
@@ -64,4 +58,4 @@ def test_a_download_reports_what_is_absent_in_one_line(tmp_path, monkeypatch):
 
 
 def test_an_option_of_another_kind_of_set_is_refused():
-    assert "opens as an OSYCB, which takes no seed" in run("inspect --seed 1", VERSION_1, status=1)
+    assert "opens as an OSYCB, which takes no seed" in run("inspect --scene-seed 1", VERSION_1, status=1)
