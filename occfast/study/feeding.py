@@ -7,7 +7,11 @@ from occfast.data.scenes import Indices, Scenes, to_float
 
 
 def check_fit(model: BLT, scenes: Scenes) -> None:
-    """Refuse labels that the model has no output for. The model itself checks the images."""
+    """Refuse images that the model cannot take and labels that it has no output for, before any work is done."""
+    config, (channels, *size) = model.config, scenes.image_shape
+    if channels != config.in_channels or (config.readout == "flatten" and tuple(size) != config.image_size):
+        taken = (config.in_channels, *config.image_size)
+        raise ValueError(f"the scenes have shape {scenes.image_shape}, but the model takes {taken}")
     if len(scenes.classes) > model.config.num_classes:
         raise ValueError(
             f"the scenes have {len(scenes.classes)} classes, but the model has num_classes={model.config.num_classes}"

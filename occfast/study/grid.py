@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from occfast.blt.config import VARIANTS, one_of
@@ -78,33 +79,28 @@ def compare(
     share = whole_number("part", part[0], 1, whole_number("the number of parts", part[1], 1)) - 1
     seeds = range(recipe.seed, recipe.seed + whole_number("repetitions", repetitions, 1, 1000))
     inputs = _open_inputs(source, recipe)
-    jobs = list(itertools.product(inputs, variants, seeds))
-    folders = {job: folder / job[0] / job[1] / f"seed-{job[2]}" for job in jobs}
     first = next(iter(inputs.values()))
     # Of the left eye, so that a folder can take the mono and the stereo runs of one set from two commands.
-    identity = {
-        "recipe": dataclasses.asdict(recipe),
-        "data_fingerprint": runs.fingerprint(first.training, left_only=True),
-    }
+    identity = {"recipe": dataclasses.asdict(recipe), "data_fingerprint": runs.fingerprint(first.training, True)}
     runs.check_unclaimed(folder / _RECORD, identity)
+    jobs = [
+        _Job(eyes, variant, dataclasses.replace(recipe, seed=seed), folder / eyes / variant / f"seed-{seed}", splits)
+        for (eyes, splits), variant, seed in itertools.product(inputs.items(), variants, seeds)
+    ]
+    for job in jobs:  # They may have been copied here from another machine.
+        job.check()
     folder.mkdir(parents=True, exist_ok=True)
     runs.write_record(folder / _RECORD, identity)
 
-    for eyes, variant, seed in jobs[share :: part[1]]:
-        run, splits, own = folders[eyes, variant, seed], inputs[eyes], dataclasses.replace(recipe, seed=seed)
-        title = f"{eyes} {variant}, seed {seed}"
-        if not (run / runs.MODEL).exists():
-            model, notes = build_model(variant, splits.training, own).to(place), notes_on(variant, source, command)
-            train(model, splits.training, own, run, notes=notes, title=f"Training {title}", progress=progress)
-        if _read_scores(run, splits) is None:
-            model = BLT.load(run / runs.MODEL).to(place)
-            evaluation = evaluate(model, splits.test, title=f"Testing  {title}", progress=progress)
-            _SCORES_FORMAT.write(run / _SCORES, splits.description, {"right": evaluation.right})
+    for job in jobs[share :: part[1]]:
+        job.finish(place, notes_on(job.variant, source, command), progress)
 
-    scores = {job: found for job in jobs if (found := _read_scores(folders[job], inputs[job[0]])) is not None}
-    if len(scores) < len(jobs):
-        return Study(folder, len(scores), len(jobs), None)
-    right = {eyes: {name: [scores[eyes, name, seed] for seed in seeds] for name in variants} for eyes in inputs}
+    right: dict[str, dict[str, list[Tensor]]] = {eyes: {variant: [] for variant in variants} for eyes in inputs}
+    finished = [(job, scores) for job in jobs if (scores := job.read_scores()) is not None]
+    if len(finished) < len(jobs):
+        return Study(folder, len(finished), len(jobs), None)
+    for job, scores in finished:
+        right[job.eyes][job.variant].append(scores[:, -1])
     comparison = Comparison(right, published or _PAPERS_SETS.get(type(first.test)))
     _write_report(comparison, folder, recipe, first, repetitions)
     return Study(folder, len(jobs), len(jobs), comparison)
@@ -112,8 +108,43 @@ def compare(
 
 class _Splits:
     def __init__(self, training: Scenes, test: Scenes) -> None:
+        if training.image_shape != test.image_shape:
+            raise ValueError(
+                f"the training scenes have shape {training.image_shape}, but the test scenes {test.image_shape}: "
+                "give a size to resize all images to"
+            )
         self.training, self.test = training, test
-        self.description = runs.describe_scenes(test)
+        self.about_training, self.about_test = runs.describe_scenes(training), runs.describe_scenes(test)
+
+
+@dataclass(frozen=True)
+class _Job:
+    eyes: str
+    variant: str
+    recipe: Recipe
+    folder: Path
+    splits: _Splits
+
+    def check(self) -> None:
+        identity = {"recipe": dataclasses.asdict(self.recipe), "data": self.splits.about_training}
+        runs.check_unclaimed(self.folder / runs.RECORD, identity)
+
+    def finish(self, device: torch.device, notes: dict[str, Any], progress: bool) -> None:
+        training, name = self.splits.training, f"{self.eyes} {self.variant}, seed {self.recipe.seed}"
+        if not (self.folder / runs.MODEL).exists():
+            model = build_model(self.variant, training, self.recipe).to(device)
+            train(model, training, self.recipe, self.folder, notes=notes, title=f"Training {name}", progress=progress)
+        if self.read_scores() is None:
+            model = BLT.load(self.folder / runs.MODEL).to(device)
+            evaluation = evaluate(model, self.splits.test, title=f"Testing  {name}", progress=progress)
+            _SCORES_FORMAT.write(self.folder / _SCORES, self.splits.about_test, {"right": evaluation.right})
+
+    def read_scores(self) -> Tensor | None:
+        """Whether the model is right on each of these test scenes at each step, if that has been found out."""
+        if not (self.folder / _SCORES).exists():
+            return None
+        stored = _SCORES_FORMAT.read(self.folder / _SCORES)
+        return None if runs.differences(stored.settings, self.splits.about_test) else stored.tensors["right"]
 
 
 def _open_inputs(source: Source, recipe: Recipe) -> dict[str, _Splits]:
@@ -126,14 +157,6 @@ def _open_inputs(source: Source, recipe: Recipe) -> dict[str, _Splits]:
     if not splits.training.stereo:
         return {"mono": splits}
     return ({} if "stereo" in source.options else {"mono": open_splits(stereo=False)}) | {"stereo": splits}
-
-
-def _read_scores(run: Path, splits: _Splits) -> Tensor | None:
-    """Whether the run's model is right on each of these test scenes, if that has been found out."""
-    if not (run / _SCORES).exists():
-        return None
-    stored = _SCORES_FORMAT.read(run / _SCORES)
-    return None if runs.differences(stored.settings, splits.description) else stored.tensors["right"][:, -1]
 
 
 def _write_report(comparison: Comparison, folder: Path, recipe: Recipe, splits: _Splits, repetitions: int) -> None:

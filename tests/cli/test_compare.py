@@ -55,6 +55,13 @@ def test_another_study_is_never_mixed_in(photos):
     assert stamps("study") == before
 
 
+def test_a_part_of_another_study_is_found_out_after_merging(photos):
+    run(f"{SMALL} --mono --part 1 2 --out first")
+    run(f"{SMALL} --mono --part 2 2 --batch-size 8 --out second")
+    shutil.copytree("second", "first", dirs_exist_ok=True)
+    assert "holds another run (recipe.batch_size" in run(f"{SMALL} --mono --batch-size 8 --out first", status=1)
+
+
 @pytest.mark.parametrize("option", ["--variant X", "--part 3 2", "--repetitions 0", "--published x"])
 def test_a_bad_option_is_named_before_anything_is_written(here, option):
     assert " must be " in run(f"compare --out study {option}", status=1)

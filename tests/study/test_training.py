@@ -30,6 +30,13 @@ def test_frozen_and_unused_weights_stay():
     assert same == {"readout.weight", "layers.0.lateral", "layers.0.top_down", "layers.1.lateral"}
 
 
+@pytest.mark.parametrize("arguments", [{"in_channels": 1}, {"image_size": 28}])
+def test_scenes_of_another_shape_are_refused_before_a_folder_is_claimed(tmp_path, arguments):
+    with pytest.raises(ValueError, match=r"shape \(2, 32, 32\), but the model takes"):
+        train(BLT(**arguments), OSMNIST(SHIPPED_DIGITS), Recipe(1), tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
 def test_too_few_outputs_are_refused():
     with pytest.raises(ValueError, match="10 classes, but the model has num_classes=3"):
         train(BLT(num_classes=3), OSMNIST(SHIPPED_DIGITS), Recipe(1))
