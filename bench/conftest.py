@@ -32,3 +32,12 @@ def enter(benchmark):
         return benchmark
 
     return enter
+
+
+@pytest.fixture
+def say(capsys, request):
+    def say(text):
+        with capsys.disabled():
+            print(f"\n{request.node.name}: {text}")
+
+    return say

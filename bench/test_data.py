@@ -25,15 +25,6 @@ BATCH = 500
 
 
 @pytest.fixture
-def say(capsys, request):
-    def say(text):
-        with capsys.disabled():
-            print(f"\n{request.node.name}: {text}")
-
-    return say
-
-
-@pytest.fixture
 def speed(benchmark, say):
     """Time a function that handles `count` scenes, and give the median number a second."""
 
