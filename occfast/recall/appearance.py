@@ -1,7 +1,6 @@
 """Reads a fitted memory as a model of what clean images look like, which the spatial method needs."""
 
 import numpy as np
-import scipy.linalg
 
 from occfast_kernels.cpu.recall.spatial_model import PLAIN, Model, grain
 
@@ -15,7 +14,7 @@ def fit_appearance(
     """Fit the noise, the prior and the backdrop. `rows` and their `mean` are in standard units."""
     count, pixels = len(rows), shape[0] * shape[1]
     channels = rows.shape[1] // pixels
-    scores, lengths, turn = scipy.linalg.svd(rows @ encoder.T, full_matrices=False)
+    scores, lengths, turn = np.linalg.svd(rows @ encoder.T, full_matrices=False)
 
     # Training residuals flatter the memory, down to zero when it has a unit for each image. So regress on few enough
     # units, and correct for each image's leverage, as leaving it out would.
@@ -27,7 +26,7 @@ def fit_appearance(
 
     # Units that are independent under the prior, and scaled so that on a clean image the Hessian of y is the identity.
     loadings = (lengths[:, None] * turn / np.sqrt(count)) @ decoder / np.repeat(noise, channels)
-    _, deviations, directions = scipy.linalg.svd(loadings, full_matrices=False)
+    _, deviations, directions = np.linalg.svd(loadings, full_matrices=False)
     redundancy = channels * grain(pixels)
     precision = redundancy / (deviations**2 + redundancy)
     basis = np.sqrt(1 - precision)[:, None] * directions

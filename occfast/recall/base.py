@@ -1,5 +1,6 @@
 """What the memory and the classifier share: checked input, the standard units, recall itself, and saving."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from occfast.recall.appearance import fit_appearance
 from occfast.recall.preparation import TrainingSet, prepare
 from occfast.storage import FileFormat
 from occfast_kernels.cpu.recall import paper, spatial
-from occfast_kernels.cpu.recall.batch import DTYPES, LIMIT, describe, restored_dtype
+from occfast_kernels.cpu.recall.batch import DTYPES, LIMIT, Batch, describe, restored_dtype
 from occfast_kernels.cpu.recall.spatial_model import Model
 
 DEFAULT_ITERATIONS = {"paper": 50, "spatial": 8}
@@ -61,9 +62,7 @@ class RecallEstimator(BaseEstimator):
         certainty, sigma = np.empty(images.shape, np.float32), np.empty(len(images), dtype)
         for chunk in self._chunks(images):
             sigma[chunk] = self._restore(images, chunk, restored[chunk], certainty[chunk])
-            reconstruction[chunk].reshape(-1, len(self.mean_))[:] = (
-                self._hidden(restored[chunk]) @ self.decoder_ + self.mean_
-            )
+            self._project(restored[chunk], chunk, reconstruction[chunk])
         return Recalled(restored, reconstruction, certainty, sigma)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -164,23 +163,32 @@ class RecallEstimator(BaseEstimator):
     ) -> np.ndarray:
         """Recall a chunk of the images into contiguous arrays of its shape, and return its sigmas."""
         method, n_iter = self._plan(self.image_shape_)
+        with self._batch(images[chunk], chunk.start, restored, certainty) as (batch, sigma):
+            if method == "spatial" and n_iter and self.spatial_:
+                spatial.recall(batch, self.mean_ / self.spread_, self.spatial_, n_iter)
+            else:
+                paper.recall(batch, self.encoder_, self.decoder_, n_iter)
+        return sigma * np.float64(self.spread_)
+
+    def _project(self, restored: np.ndarray, chunk: slice, reconstruction: np.ndarray) -> np.ndarray:
+        """Write the memory's output for a restored chunk, and return its hidden units."""
+        with self._batch(restored, chunk.start, reconstruction) as (batch, _):
+            return paper.project(batch, self.encoder_, self.decoder_) * np.float64(self.spread_)
+
+    @contextlib.contextmanager
+    def _batch(
+        self, images: np.ndarray, first: int, restored: np.ndarray, certainty: np.ndarray | None = None
+    ) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Describe the arrays to a kernel, keep them alive while it runs, and then name any image that it refused."""
         dtype = images.dtype if images.dtype in DTYPES else restored.dtype
-        rows = np.ascontiguousarray(images[chunk], dtype).reshape(-1, len(self.mean_))
+        rows = np.ascontiguousarray(images, dtype).reshape(-1, len(self.mean_))
         mean, sigma = np.ascontiguousarray(self.mean_, np.float64), np.empty(len(rows), np.float32)
         certainty = None if certainty is None else certainty.reshape(rows.shape)
-        batch = describe(rows, mean, self.spread_, restored.reshape(rows.shape), certainty, sigma)
-        if method == "spatial" and n_iter and self.spatial_:
-            spatial.recall(batch, mean / self.spread_, self.spatial_, n_iter)
-        else:
-            paper.recall(batch, self.encoder_, self.decoder_, n_iter)
+        yield describe(rows, mean, self.spread_, restored.reshape(rows.shape), certainty, sigma), sigma
         for refused in np.flatnonzero(np.isnan(sigma)):
             finite = np.isfinite(rows[refused]).all()
             fault = f"a value over {LIMIT:g} times the training set's spread" if finite else "NaN or infinity"
-            raise ValueError(f"image {chunk.start + refused} of X contains {fault}")
-        return sigma * np.float64(self.spread_)
-
-    def _hidden(self, restored: np.ndarray) -> np.ndarray:
-        return (restored.reshape(-1, len(self.mean_)) - self.mean_) @ self.encoder_.T
+            raise ValueError(f"image {first + refused} of X contains {fault}")
 
 
 def _lists_as_tuples(value: Any) -> Any:

@@ -72,7 +72,9 @@ class RobustClassifier(ClassifierMixin, RecallEstimator):
         training = self._prepare(X)
         y = column_or_1d(y, warn=True)
         check_consistent_length(training.rows, y)
-        check_classification_targets(y)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The number of unique classes")  # One picture a person is no mistake.
+            check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y must have at least two classes, got one class: {classes.tolist()[0]!r}")
@@ -108,7 +110,8 @@ class RobustClassifier(ClassifierMixin, RecallEstimator):
     def _logits(self, images: np.ndarray, chunk: slice) -> np.ndarray:
         restored = np.empty(images[chunk].shape, restored_dtype(images.dtype))
         self._restore(images, chunk, restored)
-        return self._hidden(restored) @ self.readout_.T + self.bias_
+        # einsum wakes none of BLAS's threads, which would spin while the next chunk is recalled.
+        return np.einsum("nh,kh->nk", self._project(restored, chunk, restored), self.readout_) + self.bias_
 
     def _settings(self) -> dict[str, Any]:
         classes = self.classes_.astype(np.int64) if self.classes_.dtype.kind in "mM" else self.classes_

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 import scipy.optimize
 from scipy.special import log_softmax, softmax
 from sklearn.utils.extmath import svd_flip
+from threadpoolctl import threadpool_limits
 
 # L-BFGS starts afresh after this many iterations, with new step sizes: the curvature changes as the read-out grows.
 _STAGE = 40
@@ -30,11 +30,10 @@ def principal_axes(rows: np.ndarray, most: int | None = None) -> np.ndarray:
     """
     tall = len(rows) >= rows.shape[1]
     gram = rows.T @ rows if tall else rows @ rows.T
-    wanted = None if most is None else (len(gram) - most, len(gram) - 1)
-    power, vectors = scipy.linalg.eigh(gram, subset_by_index=wanted, check_finite=False)
-    axes = vectors.T if tall else vectors.T @ rows
-    lengths = np.where(power > 1e-13 * max(power[-1], 1), np.linalg.norm(axes, axis=1), np.inf)
-    return svd_flip(None, axes[::-1] / lengths[::-1, None], u_based_decision=False)[1]
+    power, vectors = (array[..., ::-1][..., :most] for array in np.linalg.eigh(gram))
+    axes = vectors.T if tall else np.ascontiguousarray(vectors.T) @ rows
+    lengths = np.where(power > 1e-13 * max(power[0], 1), np.linalg.norm(axes, axis=1), np.inf)
+    return svd_flip(None, np.divide(axes, lengths[:, None], order="C"), u_based_decision=False)[1]
 
 
 @dataclass(frozen=True)
@@ -107,11 +106,13 @@ def train_jointly(
     n_classes = labels.max() + 1
     identity = np.eye(n_components, len(axes))
     network, iterations = Network(identity, identity, np.zeros((n_classes, n_components)), np.zeros(n_classes)), 0
-    while iterations < max_iter:
-        network, taken = _climb(criterion, network, min(_STAGE, max_iter - iterations))
-        iterations += taken
-        if taken < _STAGE:
-            break
+    # NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight, and training takes ten times as long.
+    with threadpool_limits(1, "blas"):
+        while iterations < max_iter:
+            network, taken = _climb(criterion, network, min(_STAGE, max_iter - iterations))
+            iterations += taken
+            if taken < _STAGE:
+                break
     encoder, decoder, readout, bias = network
     return Network(encoder @ axes, decoder @ axes, readout - readout[-1], bias - bias[-1]), iterations
 

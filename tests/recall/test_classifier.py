@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -10,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from occfast import RobustClassifier, RobustRecall
 from occfast.data import occlude
+from tests.precision import assert_as_precise
 from tests.recall.pictures import pictures
 
 TRAINING, LABELS = pictures()
@@ -30,10 +32,12 @@ def test_recall_rescues_recognition():
 @pytest.mark.parametrize("method", ["paper", "spatial"])
 def test_the_probabilities_are_equations_8_and_9_for_the_restored_image(method):
     classifier = RobustClassifier(9, method=method).fit(TRAINING, LABELS)
-    hidden = (classifier.recall(OCCLUDED).restored.reshape(60, -1) - classifier.mean_) @ classifier.encoder_.T
-    logits = hidden @ classifier.readout_.T + classifier.bias_
+    rows = classifier.recall(OCCLUDED).restored.reshape(60, -1) - classifier.mean_
+    arrays = rows, classifier.encoder_, classifier.readout_, classifier.bias_
+    plain, logits = (x @ u.T @ v.T + bias for x, u, v, bias in (map(np.float32, arrays), arrays))
     assert not logits[:, -1].any()
-    np.testing.assert_allclose(classifier.predict_proba(OCCLUDED), softmax(logits, axis=1))
+    probabilities = classifier.predict_proba(OCCLUDED), softmax(plain, axis=1), softmax(logits, axis=1)
+    assert_as_precise(*map(torch.tensor, probabilities))
     np.testing.assert_array_equal(classifier.predict(OCCLUDED), logits.argmax(axis=1))
 
 
@@ -55,9 +59,11 @@ def test_both_work_in_a_pipeline_and_a_grid_search():
     assert search.score(OCCLUDED.reshape(60, -1), LABELS) == 1
 
 
+@pytest.mark.filterwarnings("error")
 def test_one_image_a_class_is_enough():
-    classifier = RobustClassifier().fit(TRAINING[::10], LABELS[::10])
-    assert classifier.score(OCCLUDED, LABELS) > 0.9
+    classifier = RobustClassifier().fit(*pictures(classes=30, each=1))
+    images, labels = pictures(classes=30, each=1, seed=1)
+    assert np.mean(classifier.predict(occlude(images, 0.3).images) == labels) > 0.9
 
 
 def test_identical_images_give_the_classes_shares():

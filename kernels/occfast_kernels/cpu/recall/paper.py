@@ -19,11 +19,11 @@ import numpy as np
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.recall.batch import Batch, read_image, write_image
+from occfast_kernels.cpu.recall.batch import GAP, Batch, read_image, write_image
 from occfast_kernels.cpu.recall.lanes import add_neighbours, halvings
 from occfast_kernels.cpu.recall.median import median_magnitude
 from occfast_kernels.cpu.threads import count_parts, run_parts, share
-from occfast_kernels.cpu.vector import Pointer, Vector, load, pointer, prefetch, store
+from occfast_kernels.cpu.vector import Pointer, Vector, load, pointer, prefetch, splat, store
 
 _GROUP = 8  # Tuned at 10,304 pixels: fewer wait for the weights, and more overflow a 1 MB cache.
 _BLOCK = 3 * LANES
@@ -41,6 +41,7 @@ class _Job(NamedTuple):
     length: int
     encoder: int
     decoder: int
+    hidden: int
     scratch: int
     scratch_size: int
 
@@ -61,16 +62,29 @@ class _Group(NamedTuple):
 
 def recall(batch: Batch, encoder: np.ndarray, decoder: np.ndarray, n_iter: int) -> None:
     """Fill in the batch's results. The weights are (H, M). With no iterations nothing is doubted: sigma is infinite."""
+    _launch(batch, encoder, decoder, n_iter, 0)
+
+
+def project(batch: Batch, encoder: np.ndarray, decoder: np.ndarray) -> np.ndarray:
+    """Equation 1 alone: return y, as (N, H) in standard units, and write z as the batch's restored images.
+
+    NumPy could do it, but its threads would then spin on the cores that the next batch needs.
+    """
+    hidden = np.empty((batch.n_images, len(encoder)), np.float32)
+    _launch(batch, encoder, decoder, 1, hidden.ctypes.data)
+    return hidden
+
+
+def _launch(batch: Batch, encoder: np.ndarray, decoder: np.ndarray, n_iter: int, hidden: int) -> None:
     units, length = len(encoder), -(-batch.size // _BLOCK) * _BLOCK
     if not encoder.shape == decoder.shape == (units, batch.size):
         raise ValueError(f"weights of shapes {encoder.shape} and {decoder.shape} do not fit {batch.size} pixels")
     parts = count_parts(batch.n_images)
-    # The last term holds the sigmas, and keeps the threads' prefetchers out of each other's way.
-    each, weights = _GROUP * (2 * length + units * LANES) + 1024, units * length
+    each, weights = GAP + _GROUP * (2 * length + (units + 1) * LANES), units * length
     start = memory.scratch(2 * weights + parts * each)
     tied = _pack(start, np.ascontiguousarray(encoder, np.float64), np.ascontiguousarray(decoder, np.float64), length)
     packed_decoder = start if tied else start + 4 * weights
-    _recall(parts, _Job(batch, n_iter, units, length, start, packed_decoder, start + 8 * weights, each))
+    _recall(parts, _Job(batch, n_iter, units, length, start, packed_decoder, hidden, start + 8 * weights, each))
 
 
 @routine
@@ -224,22 +238,26 @@ def _recall_group(job: _Job, group: _Group, first: int) -> None:
     for _ in range(job.n_iter):
         _encode(group, pointer(job.encoder))
         _decode(group, pointer(job.decoder))
-        _estimate_sigma(group, job.batch.size)
+        if not job.hidden:
+            _estimate_sigma(group, job.batch.size)
 
     for image in range(group.images):
         z, certainty = group.x + image * job.length, group.e + image * job.length
         for at in range(0, job.length, LANES):
             e = load(certainty + at)
             store(z + at, load(z + at) - e)
-            store(certainty + at, _certainty(e, group.sharpness[image]))
+            store(certainty + at, splat(0) if job.hidden else _certainty(e, group.sharpness[image]))
         write_image(job.batch, first + image, z, certainty, group.sigma[image])
+        if job.hidden:
+            for unit in range(job.units):
+                pointer(job.hidden)[(first + image) * job.units + unit] = group.y[unit * group.images + image]
 
 
 @routine
 def _recall_part(part: int, parts: int, job: _Job) -> None:
-    x = pointer(job.scratch) + part * job.scratch_size
+    x = pointer(job.scratch) + part * job.scratch_size + GAP
     e, y = x + _GROUP * job.length, x + 2 * _GROUP * job.length
-    sigma = y + (_GROUP * job.units + 1) * LANES
+    sigma = y + _GROUP * job.units * LANES
     first, last = share(job.batch.n_images, part, parts)
     for image in range(first, last, _GROUP):
         images = min(_GROUP, last - image)

@@ -18,7 +18,7 @@ import numpy as np
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.compiling import kernel, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.recall.batch import Batch, read_image, write_image
+from occfast_kernels.cpu.recall.batch import GAP, Batch, read_image, write_image
 from occfast_kernels.cpu.recall.spatial_hidden import fit_hidden
 from occfast_kernels.cpu.recall.spatial_model import (
     COUPLING,
@@ -51,7 +51,7 @@ def recall(batch: Batch, mean: np.ndarray, model: Model, n_iter: int) -> None:
         for array, size in zip((mean, *model[1:]), sizes, strict=True)
     )
     parts = count_parts(-(-batch.n_images * STARTS // max(LANES, STARTS)))
-    each = state_size(pixels, channels, units)
+    each = GAP + state_size(pixels, channels, units)
     job = Job(
         batch, n_iter, height, width, pixels, channels, units, COUPLING * math.sqrt(grain(pixels)),
         mean, noise, basis, precision, backdrop, backdrop_share, starts(height, width),
@@ -98,7 +98,7 @@ def _finish(job: Job, state: State, lane: int, image: int) -> None:
 
 @routine
 def _recall_part(part: int, parts: int, job: Job) -> None:
-    state = lay_out(job, pointer(job.scratch) + part * job.scratch_size)
+    state = lay_out(job, pointer(job.scratch) + part * job.scratch_size + GAP)
     first, last = share(job.batch.n_images, part, parts)
     best = -np.inf
     for base in range(first * STARTS, last * STARTS, LANES):
