@@ -10,11 +10,9 @@ LEVELS = {"occfast.cli": 4, "occfast.study": 3, "occfast.blt": 2, "occfast.recal
 
 def place(module):
     package = ".".join(module.split(".")[:2])
-    return (
-        (0, "kernels")
-        if module.startswith("occfast_kernels")
-        else (LEVELS.get(package, 1), LEVELS.get(package) and package)
-    )
+    if package in LEVELS:
+        return LEVELS[package], package
+    return (0, "kernels") if module.startswith("occfast_kernels") else (1, "shared")
 
 
 def imports(source):
@@ -26,7 +24,7 @@ def imports(source):
 
 
 @pytest.mark.parametrize(
-    "package", [ROOT / "occfast", ROOT / "kernels" / "occfast_kernels"], ids=lambda path: path.name
+    "package", [ROOT / "occfast", ROOT / "kernels" / "occfast_kernels"], ids=["occfast", "kernels"]
 )
 def test_imports_run_one_way(package):
     wrong = []

@@ -28,6 +28,15 @@ def shaken(model):
     return model
 
 
+def unflippable(backend, device, training):
+    """A network and an input on which not even 16-bit rounding flips a decision: one pixel, and ReLUs far from 0."""
+    model = network(image_size=1, lrn=occfast.LRN(alpha=0.02), backend=backend).train(training)
+    for layer in model.layers:
+        layer.running_var.data += 9
+        layer.beta.data.fill_(6)[0] = -6
+    return model.to(device), torch.randn(12, 2, 1, 1, device=device)
+
+
 def reference_of(model, dtype=torch.float32):
     twin = copy.deepcopy(model).to("cpu", dtype)
     twin.backend = "reference"

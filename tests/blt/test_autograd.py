@@ -4,7 +4,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import occfast
-from tests.blt.parity import assert_parity, clear_input, network, reference_of, results, upstream_for
+from tests.blt.parity import assert_parity, clear_input, network, reference_of, results, unflippable, upstream_for
 from tests.precision import assert_as_precise
 
 
@@ -97,8 +97,8 @@ def test_a_state_may_be_changed_in_place(model):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_autocast_is_as_precise_as_pytorchs(model, device, training):
-    x = clear_input(model.train(training))
+def test_autocast_is_as_precise_as_pytorchs(backend, device, training):
+    model, x = unflippable(backend, device, training)
 
     def run(model, x):
         with torch.autocast(x.device.type, torch.bfloat16):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import occfast
-from tests.blt.parity import assert_parity, assert_same, clear_input, network, reference_of, results
+from tests.blt.parity import assert_parity, assert_same, clear_input, network, reference_of, results, unflippable
 from tests.precision import assert_as_precise
 
 
@@ -124,8 +124,8 @@ def test_weights_can_be_parametrised_or_pruned(model, x, change):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("training", [True, False])
-def test_a_16_bit_model_is_as_precise_as_pytorchs(model, dtype, training):
-    model, x = model.to(dtype).train(training), clear_input(model).to(dtype)
+def test_a_16_bit_model_is_as_precise_as_pytorchs(backend, device, dtype, training):
+    model, x = (one.to(dtype) for one in unflippable(backend, device, training))
     twins = reference_of(model, dtype), reference_of(model, torch.float64)
     got, plain, exact = (results(one, x) for one in (model, *twins))
     assert {value.dtype for value in got.values()} == {dtype}

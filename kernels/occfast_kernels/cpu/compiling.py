@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 
 from occfast_kernels.cpu.host import LANES
 
@@ -35,6 +37,25 @@ def kernel(function: Function) -> Function:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder is writable.
         return numba.njit(**_OPTIONS)(function)
+
+
+class _Announcer(event.Listener):
+    """Says once why the program has paused. Numba reports only what it does not find in its cache."""
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].__module__.startswith("occfast_kernels"):
+            _announce()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("occfast").warning("occfast is compiling kernels for this processor; later runs reuse them.")
+
+
+event.register("numba:compile", _Announcer())
 
 
 @functools.cache

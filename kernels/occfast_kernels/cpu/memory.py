@@ -18,6 +18,9 @@ from torch import Tensor
 _LINE = 64
 _SMALLEST_RECYCLED = 1 << 18  # Bytes. The C allocator reuses smaller blocks by itself.
 _SLACK = 1.25  # Live and idle blocks together may take this multiple of the most that was ever live.
+# Values to leave free between the threads' scratch. With only a page, one core's prefetcher steals the lines that its
+# neighbour is writing.
+GAP = 1 << 16
 
 Block = NDArray[np.float32]
 

@@ -89,8 +89,10 @@ print([one for one in gc.get_objects() if type(one) is numba.core.registry.CPUDi
     assert python("-c", compiled) == "[]"
 
 
+COMPILING = "occfast is compiling\n"
 PACK = """
-import torch
+import logging, sys, torch
+logging.basicConfig(stream=sys.stdout, format="%(message).20s")
 torch.set_num_threads(3)
 from occfast_kernels.cell import Terms
 from occfast_kernels.cpu.blt import pack, weights
@@ -111,10 +113,10 @@ def test_the_cache_serves_a_second_process_but_not_changed_code(installed):
     def run():
         return python("-c", PACK, path=[installed.parent], NUMBA_CACHE_DIR="")
 
-    assert [run(), run()] == ["1.295 0 3", "1.295 1 3"]  # The first plane holds (P * Q) ** -4.
+    assert [run(), run()] == [COMPILING + "1.295 0 3", "1.295 1 3"]  # The first plane holds (P * Q) ** -4.
     helper = installed / "cpu" / "blt" / "winograd.py"
     helper.write_text(helper.read_text().replace("P, Q = 0.625, 1.5", "P, Q = 0.5, 2.0"))
-    assert run() == "1.0 0 3"
+    assert run() == COMPILING + "1.0 0 3"
 
 
 def test_the_kernels_run_where_no_cache_can_be_written(installed, tmp_path):
@@ -123,4 +125,4 @@ def test_the_kernels_run_where_no_cache_can_be_written(installed, tmp_path):
         (folder / "__pycache__").touch()
     (tmp_path / "home").touch()
     nowhere = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home"), "NUMBA_CACHE_DIR": ""}
-    assert python("-c", PACK, path=[installed.parent], **nowhere) == "1.295 0 3"
+    assert python("-c", PACK, path=[installed.parent], **nowhere) == COMPILING + "1.295 0 3"

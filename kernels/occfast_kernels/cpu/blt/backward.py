@@ -6,10 +6,10 @@ convolution's adjoint. In each plane, with D = B' (patch of grad_z) B as [tile, 
     planes of the source's gradient [tile, channel]  = D @ packed transposed weights [depth, channel]
     planes of the weights' gradient [channel, depth] += (A (tile of the source) A')' @ D
 
-Each part owns a run of tiles and its own copy of the weights' gradient. The copies are added in a fixed order.
+Each part owns a range of tiles and its own copy of the weights' gradient. The copies are added in a fixed order.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
-from occfast_kernels.cpu.blt.streams import Stream, in_turn
+from occfast_kernels.cpu.blt.streams import Stream, in_turn, stream_of
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, grid_of, maps_of
 from occfast_kernels.cpu.blt.tiles import Grid, Maps, Tile, locate, whole_vectors
 from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps, unpack_taps
@@ -42,15 +42,12 @@ _NO_MATRICES = Matrices(0, 0, 0)
 
 
 class _Term(NamedTuple):
-    """What the weights' gradient needs (`source`, the first part's `sums`) and what the source's gradient needs."""
+    """What the weights' gradient needs (`source`, `sums` from a part's start) and what the source's gradient needs."""
 
     source: Maps
     sums: Matrices
     grad_source: Maps
     weights: Matrices
-    channels: int
-    source_stream: Stream
-    grad_stream: Stream
 
 
 class _Job(NamedTuple):
@@ -74,94 +71,74 @@ class _Job(NamedTuple):
     scratch: int
     scratch_size: int
     sums_size: int
-    streams: tuple[Stream, ...]
     all_channels: int
 
 
 @routine
-def _transform_gradient(job: _Job, grad_planes: Pointer, tile: Tile, count: int) -> None:
+def _transform_gradient(job: _Job, grad: Planes, tile: Tile, count: int) -> None:
     blend = (job.z - job.grad_y.address) // 4, pointer(job.blend)
     for block in range(job.blocks):
-        planes = Planes(grad_planes + block * job.grad_y.channels, job.grad_plane, job.grad_row)
+        planes = Planes(grad.first + block * job.grad_y.channels, grad.plane, grad.tile)
         transform_patches(planes, job.grid, job.grad_y, tile, count, block_shift(job.size, block), blend)
 
 
 @piece
-def _fetch(job: _Job, term: _Term, own: Stream, first: int, count: int, done: int, plane: int) -> tuple[int, float]:
+def _fetches(job: _Job, maps: Maps, read: bool, first: int, count: int, done: int) -> tuple[Stream, Stream, Stream]:
     """A product fetches its own maps, and of grad_y and z a share that goes by its channels, of which `done` are."""
-    if plane < PLANES // 3:
-        return in_turn((own, own, own), first, count, plane)
-    tiles = count / job.all_channels
-    return in_turn((own, job.streams[0], job.streams[1]), first + done * tiles, term.channels * tiles, plane)
+    own, grad_y = stream_of(maps, job.grid, job.group, read), stream_of(job.grad_y, job.grid, job.group, True)
+    start = grad_y.address + int(grad_y.pace * (first + count * done / job.all_channels))
+    pace = grad_y.pace * maps.channels / job.all_channels
+    own = Stream(own.address + int(own.pace * first), own.pace)
+    return own, Stream(start, pace), Stream(start + job.z - job.grad_y.address, pace)
 
 
 @routine
 def _add_weight_gradient(
-    job: _Job, term: _Term, sums: Pointer, grad_planes: Pointer, planes: Pointer, first: int, count: int, done: int
+    job: _Job, term: _Term, sums: Pointer, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Any
 ) -> None:
-    transform_tiles(Planes(planes, job.term_plane, job.term_row), job.grid, term.source, locate(job.grid, first), count)
+    transform_tiles(planes, job.grid, term.source, tile, count)
     shape = (term.source.channels, job.blocks * job.grad_y.channels, count)
     for plane in range(PLANES):
         if fills(job.size, plane) and not (term.source.halved and on_edge(plane, SPAN - 1)):
-            left, right = planes + plane * job.term_plane, grad_planes + plane * job.grad_plane
-            multiply(
-                sums + plane * term.sums.plane,
-                term.sums.row,
-                left,
-                1,
-                job.term_row,
-                right,
-                job.grad_row,
-                shape,
-                True,
-                _fetch(job, term, term.source_stream, first, count, done, plane),
-            )
+            out, fetch = (sums + plane * term.sums.plane, term.sums.row), in_turn(streams, 0, count, plane)
+            left, right = (planes.first + plane * planes.plane, 1), (grad.first + plane * grad.plane, grad.tile)
+            multiply(out, left, planes.tile, right, shape, True, fetch)
 
 
 @routine
 def _write_source_gradient(
-    job: _Job, term: _Term, grad_planes: Pointer, planes: Pointer, first: int, count: int, done: int
+    job: _Job, term: _Term, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Any
 ) -> None:
-    target, weights, row = term.grad_source, term.weights, term.weights.row
+    target, weights = term.grad_source, term.weights
     for plane in range(PLANES):
-        shape = (count, target.channels, job.blocks * job.grad_y.channels if fills(job.size, plane) else 0)
         if not (target.halved and on_edge(plane, SPAN - 1)):
-            left, right = grad_planes + plane * job.grad_plane, pointer(weights.address) + plane * weights.plane
-            multiply(
-                planes + plane * job.term_plane,
-                row,
-                left,
-                job.grad_row,
-                1,
-                right,
-                row,
-                shape,
-                False,
-                _fetch(job, term, term.grad_stream, first, count, done, plane),
-            )
-    restore_tiles(target, job.grid, locate(job.grid, first), count, Planes(planes, job.term_plane, row))
+            shape = (count, target.channels, job.blocks * job.grad_y.channels if fills(job.size, plane) else 0)
+            out, fetch = (planes.first + plane * planes.plane, planes.tile), in_turn(streams, 0, count, plane)
+            left = grad.first + plane * grad.plane, grad.tile
+            multiply(out, left, 1, (pointer(weights.address) + plane * weights.plane, weights.row), shape, False, fetch)
+    restore_tiles(target, job.grid, tile, count, planes)
 
 
 @routine
 def _backward_part(part: int, parts: int, job: _Job) -> None:
-    own = part * job.scratch_size
-    for at in range(own, own + job.sums_size, LANES):
-        store(pointer(job.scratch) + at, 0)
-    grad_planes = pointer(job.scratch) + (own + job.sums_size)
-    planes = grad_planes + PLANES * job.grad_plane
+    own = pointer(job.scratch) + part * job.scratch_size
+    for at in range(0, job.sums_size, LANES):
+        store(own + at, 0)
+    grad = Planes(own + job.sums_size, job.grad_plane, job.grad_row)
+    planes = Planes(grad.first + PLANES * grad.plane, job.term_plane, job.term_row)
     start, stop = share_tiles(job.grid.tiles, part, parts)
     for first in range(start, stop, job.group):
-        count, done = min(job.group, stop - first), 0
-        _transform_gradient(job, grad_planes, locate(job.grid, first), count)
-        for index in range(3):
-            term = job.terms[index]
+        count, tile, done = min(job.group, stop - first), locate(job.grid, first), 0
+        _transform_gradient(job, grad, tile, count)
+        for term in job.terms:
             if term.source.address:
-                sums = pointer(job.scratch + term.sums.address) + own
-                _add_weight_gradient(job, term, sums, grad_planes, planes, first, count, done)
-                done += term.channels
+                streams = _fetches(job, term.source, True, first, count, done)
+                _add_weight_gradient(job, term, own + term.sums.address // 4, grad, planes, tile, count, streams)
+                done += term.source.channels
             if term.grad_source.address:
-                _write_source_gradient(job, term, grad_planes, planes, first, count, done)
-                done += term.channels
+                streams = _fetches(job, term.grad_source, False, first, count, done)
+                _write_source_gradient(job, term, grad, planes, tile, count, streams)
+                done += term.grad_source.channels
 
 
 @kernel
@@ -215,16 +192,14 @@ def accumulate_backward(
             pack_taps(Taps.of(weight, transposed=not top_down), packed)
             grad_sources[index] = empty_maps(*source.shape)
             written = maps_of(grad_sources[index], top_down)
-        own_streams = Stream.of(read, grid, group, read=True), Stream.of(written, grid, group, read=False)
-        terms.append(_Term(read, summed, written, packed, max(read.channels, written.channels), *own_streams))
+        terms.append(_Term(read, summed, written, packed))
         all_channels += read.channels + written.channels
 
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
-    scratch_size = sums_size + PLANES * (grad_plane + term_plane)
+    scratch_size = sums_size + PLANES * (grad_plane + term_plane) + memory.GAP
     parts = min(count_group_parts(grid.tiles), max(2, _MOST_SCRATCH // scratch_size))
     scratch = memory.scratch(parts * scratch_size)
-    streams = tuple(Stream.of(maps_of(maps), grid, group, read=True) for maps in (grad_y, z))
-    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, streams, all_channels
+    layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, all_channels
     _backward(parts, _Job(grid, maps_of(grad_y), z.data_ptr(), blend.data_ptr(), tuple(terms), size, blocks, *layout))
 
     grad_weights: list[Tensor | None] = [None] * 3

@@ -49,7 +49,7 @@ def _plan(
     grad_y: Tensor | None = None,
 ) -> tuple[int, _Job]:
     grid, activation = grid_of(z), Activation.of(norm, lrn)
-    parts, size = count_parts(grid.tiles // 8), workspace_size(activation)
+    parts, size = count_parts(grid.tiles // 8), workspace_size(activation) + memory.GAP
     maps = maps_of(z), maps_of(state), maps_of(pooled, halved=True), maps_of(grad_y)
     return parts, _Job(grid, activation, *maps, memory.scratch(parts * size), size)
 

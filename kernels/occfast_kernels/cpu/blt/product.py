@@ -14,26 +14,15 @@ ROWS = REGISTERS // 4
 
 _LONGEST_SUM = 128  # Longer sums are taken in pieces, which round less and keep `b` in the first-level cache.
 _LINE = 64
+Matrix = tuple[Pointer, int]  # The first value, and the stride of the rows.
 _MATRIX = (pointer_type, types.intp)
 
 
 def _register_tile(vectors: int) -> Any:
     """Define the instruction that computes `ROWS` rows and `vectors` vectors of `multiply`."""
 
-    def emit(
-        builder: Any,
-        out: Any,
-        out_row: Any,
-        a: Any,
-        a_row: Any,
-        a_step: Any,
-        b: Any,
-        b_row: Any,
-        depth: Any,
-        add: Any,
-        ahead: Any,
-        pace: Any,
-    ) -> None:
+    def emit(builder: Any, *arguments: Any) -> None:
+        out, out_row, a, a_row, a_step, b, b_row, depth, add, ahead, pace = arguments
         index = depth.type
 
         def vector_at(matrix: Any, row: Any, stride: Any, vector: int) -> Any:
@@ -75,18 +64,9 @@ def whole_rows(count: int) -> int:
 
 @routine
 def multiply(
-    out: Pointer,
-    out_row: int,
-    a: Pointer,
-    a_row: int,
-    a_step: int,
-    b: Pointer,
-    b_row: int,
-    shape: tuple[int, int, int],
-    add: bool,
-    fetch: tuple[int, float],
+    out: Matrix, a: Matrix, a_step: int, b: Matrix, shape: tuple[int, int, int], add: bool, fetch: tuple[int, float]
 ) -> None:
-    """out[i, j] = the sum over k of a[i * a_row + k * a_step] * b[k, j], plus the old out[i, j] if `add`.
+    """out[i, j] = the sum over k of a[i, k * a_step] * b[k, j], plus the old out[i, j] if `add`.
 
     `shape` counts i, j and k. Rows are rounded up to `ROWS` and columns to `LANES`: the buffers must have that room,
     and what they hold there reaches only the same room in `out`. Meanwhile the bytes that `fetch` gives by address and
@@ -96,17 +76,17 @@ def multiply(
     tiles = (rows + ROWS - 1) // ROWS * ((columns + 3 * LANES - 1) // (3 * LANES))
     column, ahead, pace = 0, fetch[0], min(int(fetch[1] / max(tiles * depth, 1)) + 1, _LINE)
     while column < columns:
-        left = (columns - column + LANES - 1) // LANES
-        vectors = 2 if left == 4 else min(left, 3)
+        remaining = (columns - column + LANES - 1) // LANES
+        vectors = 2 if remaining == 4 else min(remaining, 3)
         for start in range(0, max(depth, 1), _LONGEST_SUM):
-            steps, right, onto = min(depth - start, _LONGEST_SUM), b + (start * b_row + column), add or start > 0
+            steps, right, onto = min(depth - start, _LONGEST_SUM), b[0] + (start * b[1] + column), add or start > 0
             for row in range(0, rows, ROWS):
-                target, source = out + (row * out_row + column), a + (row * a_row + start * a_step)
+                target, left = out[0] + (row * out[1] + column), a[0] + (row * a[1] + start * a_step)
                 if vectors == 3:
-                    _three_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                    _three_wide(target, out[1], left, a[1], a_step, right, b[1], steps, onto, ahead, pace)
                 elif vectors == 2:
-                    _two_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                    _two_wide(target, out[1], left, a[1], a_step, right, b[1], steps, onto, ahead, pace)
                 else:
-                    _one_wide(target, out_row, source, a_row, a_step, right, b_row, steps, onto, ahead, pace)
+                    _one_wide(target, out[1], left, a[1], a_step, right, b[1], steps, onto, ahead, pace)
                 ahead += pace * steps
         column += vectors * LANES

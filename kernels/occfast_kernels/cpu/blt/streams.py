@@ -17,15 +17,16 @@ class Stream(NamedTuple):
     address: int
     pace: float
 
-    @staticmethod
-    def of(maps: Maps, grid: Grid, group: int, read: bool) -> "Stream":
-        """The part of `maps` that the next group of tiles will read, or that this group will write."""
-        band = -(-grid.width // SIDE)
-        lead = band if group % band else 0
-        if read:
-            lead += group + -(-band // SIDE)  # A patch reaches a row into the next band.
-        pace = 4 * maps.height * maps.width * maps.channels / (band * -(-grid.height // SIDE))
-        return Stream(maps.address + int(pace * lead), pace)
+
+@piece
+def stream_of(maps: Maps, grid: Grid, group: int, read: bool) -> Stream:
+    """The part of `maps` that the next group of tiles will read, or that this group will write."""
+    band, bands = (grid.width + SIDE - 1) // SIDE, (grid.height + SIDE - 1) // SIDE
+    lead = band if group % band else 0
+    if read:
+        lead += group + (band + SIDE - 1) // SIDE  # A patch reaches a row into the next band.
+    pace = 4 * maps.height * maps.width * maps.channels / (band * bands)
+    return Stream(maps.address + int(pace * lead), pace)
 
 
 @piece

@@ -17,9 +17,6 @@ from occfast_kernels.cpu.vector import Pointer, pointer
 
 # The furthest that a pixel may lie from the mean, in spreads. Sums of squares then stay far inside float32's range.
 LIMIT = 1e9
-# Floats left free before each thread's scratch. With only a page, one core's prefetcher steals the lines that its
-# neighbour is writing, and two threads run little faster than one.
-GAP = 2**16
 DTYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
 
 

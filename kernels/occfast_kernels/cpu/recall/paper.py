@@ -19,7 +19,8 @@ import numpy as np
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.compiling import kernel, piece, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.recall.batch import GAP, Batch, read_image, write_image
+from occfast_kernels.cpu.memory import GAP
+from occfast_kernels.cpu.recall.batch import Batch, read_image, write_image
 from occfast_kernels.cpu.recall.lanes import add_neighbours, halvings
 from occfast_kernels.cpu.recall.median import median_magnitude
 from occfast_kernels.cpu.threads import count_parts, run_parts, share

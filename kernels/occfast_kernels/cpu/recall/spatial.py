@@ -18,7 +18,8 @@ import numpy as np
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.compiling import kernel, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.recall.batch import GAP, Batch, read_image, write_image
+from occfast_kernels.cpu.memory import GAP
+from occfast_kernels.cpu.recall.batch import Batch, read_image, write_image
 from occfast_kernels.cpu.recall.spatial_hidden import fit_hidden
 from occfast_kernels.cpu.recall.spatial_model import (
     COUPLING,
