@@ -4,7 +4,7 @@ PYTHON ?= $(VENV)/bin/python
 READY ?= $(VENV)/with-test
 PIP := $(VENV)/bin/python -m pip install --quiet
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-wheel lint bench
 
 demo: $(if $(READY),$(VENV)/with-occfast)
 	$(PYTHON) -m occfast demo --out out/demo
@@ -12,15 +12,23 @@ demo: $(if $(READY),$(VENV)/with-occfast)
 test: $(READY)
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# Installs the wheel alone, in a new environment outside the checkout.
+test-wheel:
+	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
+	$(MAKE) VENV="$$work/venv" "$$work/venv/with-torch"; \
+	"$$work/venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$$work" .; \
+	"$$work/venv/bin/pip" install --quiet "$$work"/*.whl; \
+	cp tests/installed.py "$$work"; cd "$$work"; venv/bin/python installed.py *.whl
+
 lint: $(READY)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-# Some of them: make bench ONLY="paper and not eager"
+# NumPy, a peer, is left to choose its own kernels. For some of the benchmarks: make bench ONLY=test_paper
 bench: $(if $(READY),$(VENV)/with-bench)
 	mkdir -p out
-	$(PYTHON) -m pytest bench -k "$(ONLY)" --benchmark-json out/bench.json --benchmark-quiet
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(PYTHON) -m pytest bench -k "$(ONLY)" --benchmark-json out/bench.json --benchmark-quiet
 
 # On Linux the usual torch brings gigabytes of CUDA libraries, which serve only an NVIDIA card. Without a card, take
 # a CPU build from pip's own sources if they have one, and else from PyTorch.

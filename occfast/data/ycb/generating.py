@@ -48,7 +48,7 @@ def generate_os_ycb(
         progress: Whether to show a progress bar.
     """
     if not all(map(importlib.util.find_spec, ("embreex", "trimesh"))):
-        raise ImportError("rendering OS-YCB needs embreex and trimesh: pip install 'occfast[ycb]'")
+        raise ImportError("rendering OS-YCB needs the ycb extra: pip install embreex trimesh")
     import joblib
 
     from occfast.data.ycb.studio import render_shard
