@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from occfast.blt import backends, checks, experiments, saving
+from occfast.blt import backends, checks, experiments, pretrained, saving
 from occfast.blt.config import LRN, VARIANTS, Config, one_of
 from occfast.blt.experiments import Decision, Trace
 from occfast.blt.layer import Advance, Layer, has_hooks, initialise
@@ -79,6 +79,11 @@ class BLT(nn.Module):
         """One of the paper's models: "B", "B-F", "B-K", "BT", "BL" or "BLT". Other arguments go to `BLT`."""
         one_of("name", name, VARIANTS)
         return cls(**{**VARIANTS[name], **arguments})
+
+    @classmethod
+    def pretrained(cls, name: str, backend: str = "auto") -> Self:
+        """The paper's BLT, trained on "os-mnist-stereo" or "os-mnist-mono". It is on the CPU and in eval mode."""
+        return cls.load(pretrained.model_file(name), backend)
 
     @property
     def backend(self) -> str:
