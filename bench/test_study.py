@@ -19,7 +19,7 @@ def _seconds(function):
 
 
 @pytest.fixture
-def overhead(benchmark, capsys, request):
+def overhead(benchmark, say):
     """Time a whole job and its bare steps in turn, so that a busy moment of the machine slows both."""
 
     def overhead(whole, bare, images):
@@ -29,8 +29,7 @@ def overhead(benchmark, capsys, request):
         extra = statistics.median(first / second - 1 for first, second in pairs[1:])
         rate = images / statistics.median(first for first, _ in pairs[1:])
         benchmark.extra_info.update({"images a second": rate, "over the bare steps": extra})
-        with capsys.disabled():
-            print(f"\n{request.node.name}: {rate:,.0f} images a second, {extra:+.1%} over the bare steps")
+        say(f"{rate:,.0f} images a second, {extra:+.1%} over the bare steps")
 
     return overhead
 
