@@ -9,7 +9,7 @@ import operator
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from occfast_kernels.cpu.compiling import piece
 from occfast_kernels.cpu.host import LANES, NATIVE_LANES, X86
@@ -194,7 +194,9 @@ def slide(builder: Any, low: Any, high: Any, distance: Any) -> Any:
     """The lanes from `distance` on of two vectors side by side, for a distance up to `SLIDE_REACH`."""
     if not SLIDE_REACH:
         return low
-    lanes = builder.add(INTEGERS(list(range(LANES))), broadcast(builder, builder.trunc(distance, INT32)))
+    rows = [INTEGERS(list(range(first, first + LANES))) for first in range(LANES + 1)]
+    table = cgutils.global_constant(builder, "slides", ir.ArrayType(INTEGERS, len(rows))(rows))
+    lanes = builder.load(builder.gep(table, [INT32(0), distance]))
     return call(builder, "llvm.x86.avx512.vpermi2var.ps.512", FLOATS, low, lanes, high)
 
 

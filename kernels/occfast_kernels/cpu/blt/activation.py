@@ -20,6 +20,7 @@ from occfast_kernels.cpu.host import LANES
 from occfast_kernels.cpu.vector import (
     SLIDE_REACH,
     Pointer,
+    Vector,
     keep_rolled,
     larger,
     load,
@@ -144,29 +145,37 @@ def _rectify(workspace: Pointer, activation: Activation, z: Maps, strip: Tile) -
 
 
 @piece
-def _sum_neighbours(sums: Pointer, summands: Pointer, activation: Activation) -> None:
-    """For each member of a window, add up the summands over each channel's neighbourhood."""
+def _sum_neighbours(sums: Pointer, summands: Pointer, weight: Vector, activation: Activation) -> None:
+    """For each member of a window, `weight` times the sum of the summands over each channel's neighbourhood.
+
+    The weight goes on each term, because the processor multiplies and adds in units that would otherwise be idle.
+    """
+    near = local_vectors()
     for member in range(4):
-        store(sums + member * LANES, load(summands + member * activation.stride))
+        store(sums + member * LANES, weight * load(summands + member * activation.stride))
+        for side in range(3):
+            store(
+                near + (3 * member + side) * LANES, load(summands + (member * activation.stride + (side - 1) * LANES))
+            )
     for distance in range(1, min(activation.radius, SLIDE_REACH) + 1):
         keep_rolled()
         for member in range(4):
-            at, total = summands + member * activation.stride, sums + member * LANES
-            pair = slide(load(at + -LANES), load(at), LANES - distance) + slide(load(at), load(at + LANES), distance)
-            store(total, load(total) + pair)
+            at, total = near + 3 * member * LANES, sums + member * LANES
+            low, own, high = load(at), load(at + LANES), load(at + 2 * LANES)
+            store(total, load(total) + weight * (slide(low, own, LANES - distance) + slide(own, high, distance)))
     for distance in range(SLIDE_REACH + 1, activation.radius + 1):
         keep_rolled()
         for member in range(4):
             at, total = summands + member * activation.stride, sums + member * LANES
-            store(total, load(total) + (load(at + -distance) + load(at + distance)))
+            store(total, load(total) + weight * (load(at + -distance) + load(at + distance)))
 
 
 @piece
 def _normalize_locally(bases: Pointer, dampings: Pointer, squares: Pointer, activation: Activation) -> None:
     """For each member of a window, base and base ** -beta."""
-    _sum_neighbours(bases, squares, activation)
+    _sum_neighbours(bases, squares, splat(activation.alpha), activation)
     for at in range(0, 4 * LANES, LANES):
-        store(bases + at, activation.bias + activation.alpha * load(bases + at))
+        store(bases + at, activation.bias + load(bases + at))
     if activation.power == 0.5:
         for at in range(0, 4 * LANES, LANES):
             store(dampings + at, rsqrt(load(bases + at)))
@@ -247,11 +256,11 @@ def _write_gradient(workspace: Pointer, activation: Activation, z: Maps, strip: 
         mean, sum_y, sum_xy = load(rows + _MEAN * stride), splat(0), splat(0)
         for window in range(_windows(strip)):
             first = 4 * window * stride + channel
-            _sum_neighbours(sums, _buffer(workspace, activation, _COUPLED) + first, activation)
+            _sum_neighbours(sums, _buffer(workspace, activation, _COUPLED) + first, coupling, activation)
             for member in range(3, -1, -1):  # A stand-in has no gradient, and the pixel itself is stored after it.
                 at, pixel = first + member * stride, _member(z, strip, window, member) + channel
                 a = load(active + at)
-                gradient = where(a <= 0, 0, load(direct + at) - coupling * a * load(sums + member * LANES))
+                gradient = where(a <= 0, 0, load(direct + at) - a * load(sums + member * LANES))
                 store_first(_fetch_ahead(z, pixel + ((grad_y - z.address) >> 2)), gradient, count)
                 sum_y += gradient
                 sum_xy += gradient * (load_first(pixel, count) - mean)
