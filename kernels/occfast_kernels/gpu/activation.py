@@ -16,7 +16,7 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm
 from occfast_kernels.gpu.maps import dense, fresh, launch, measure
 from occfast_kernels.gpu.tiling import arithmetic_for, block_for, blocks, choose
-from occfast_kernels.gpu.windows import address, from_the_end, locate, sized_kernel, zeros
+from occfast_kernels.gpu.windows import address, from_the_end, has_corner, locate, sized_kernel
 
 # The most channels that one tile holds. In a wider layer, LRN reads the neighbouring blocks from memory.
 WIDEST = 64
@@ -133,6 +133,7 @@ def activate_corners(
     norm: tl.tuple,
     state: tl.tensor,
     pooled: tl.tensor,
+    keep_state: tl.tensor,
     windows: tl.tuple,
     block: tl.tensor,
     A: tl.constexpr,
@@ -140,15 +141,20 @@ def activate_corners(
     """Store the state, if it is kept, and the pooled state. `z` is needed only where LRN reaches past the block."""
     channel = channels_of(block, A)
     loaded_norm = load_norm(norm, channel, A.channels)
-    largest = zeros(windows, A.block)  # no state is negative
+    dtype: tl.constexpr = pooled.dtype.element_ty
     for corner in tl.static_range(4):
         a = rectify(corners[corner], loaded_norm)
         if A.has_lrn:
             a *= load_gain(a, z, norm, windows, corner, block, A)[0]
-        offset, inside = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
-        if state is not None:
-            tl.store(state + offset, a, inside)
-        largest = tl.maximum(largest, tl.where(inside, a, 0.0), propagate_nan=tl.PropagateNan.ALL)
+        # No state is negative, so zero loses. Rounded at once, 16-bit values go two to a register.
+        a = tl.where(has_corner(windows, corner), a, 0.0).to(dtype)
+        if keep_state != 0:
+            place, exists = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
+            tl.store(state + place, a, exists)
+        if corner == 0:
+            largest = a
+        else:
+            largest = tl.maximum(largest.to(tl.float32), a.to(tl.float32), propagate_nan=tl.PropagateNan.ALL).to(dtype)
     offset, inside = address(windows, 0, 0, channel, A.channels, 1)
     tl.store(pooled + offset, largest, inside)
 
@@ -159,6 +165,7 @@ def activate_kernel(
     norm: tl.tuple,
     state: tl.tensor,
     pooled: tl.tensor,
+    keep_state: tl.tensor,
     count: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
@@ -175,7 +182,7 @@ def activate_kernel(
         load_corner(z, windows, 2, block, A),
         load_corner(z, windows, 3, block, A),
     )
-    activate_corners(corners, z, norm, state, pooled, windows, block, A)
+    activate_corners(corners, z, norm, state, pooled, keep_state, windows, block, A)
 
 
 def norm_argument(norm: BatchNorm) -> tuple[Tensor, Tensor, Tensor, Tensor, float]:
@@ -188,6 +195,11 @@ def fresh_outputs(like: Tensor, channels: int, keep_state: bool) -> tuple[Tensor
     return state, fresh((batch, channels, blocks(height, 2), blocks(width, 2)), like)
 
 
+def output_arguments(state: Tensor | None, pooled: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Whether the state is kept is a run-time flag: compiled without its stores, the inference kernel spills."""
+    return pooled if state is None else state, pooled, int(state is not None)
+
+
 def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool) -> tuple[Tensor | None, Tensor]:
     size, device = measure(z), z.device
     arithmetic = arithmetic_for(z.dtype, device)
@@ -195,6 +207,6 @@ def activate(z: Tensor, norm: BatchNorm, lrn: LocalNorm | None, keep_state: bool
     tiling = choose("activate", arithmetic, device, size[0], wide=activation.block == WIDEST)
     state, pooled = fresh_outputs(z, activation.channels, keep_state)
     programs = blocks(size[0], tiling.windows) * activation.blocks
-    arguments = (dense(z), norm_argument(norm), state, pooled, *size, activation, tiling.windows)
+    arguments = (dense(z), norm_argument(norm), *output_arguments(state, pooled), *size, activation, tiling.windows)
     launch(activate_kernel, programs, device, tiling, *arguments)
     return state, pooled

@@ -24,7 +24,7 @@ from occfast_kernels.gpu.activation import (
 )
 from occfast_kernels.gpu.maps import dense, fresh, launch, measure
 from occfast_kernels.gpu.tiling import arithmetic_for, blocks, choose, wave
-from occfast_kernels.gpu.windows import address, count_tiles, locate_rows, sized_kernel
+from occfast_kernels.gpu.windows import address, count_tiles, has_corner, locate_rows, sized_kernel
 
 
 @triton.jit
@@ -100,7 +100,7 @@ def activate_backward_kernel(
         if grad_pooled is not None:
             pooled_offset, _ = address(windows, 0, 0, channel, A.channels, 1)
             from_pool = tl.load(grad_pooled + pooled_offset, inside, 0.0).to(tl.float32)
-            grad += tl.where(is_pooled(tl.where(inside, state, 0.0)), from_pool, 0.0)
+            grad += tl.where(is_pooled(tl.where(has_corner(windows, corner), state, 0.0)), from_pool, 0.0)
         if A.has_lrn:
             pull = grad * a * slope
             if grad_y is None:

@@ -13,6 +13,7 @@ from occfast_kernels.gpu.activation import (
     describe,
     fresh_outputs,
     norm_argument,
+    output_arguments,
 )
 from occfast_kernels.gpu.maps import dense, fresh, launch, measure
 from occfast_kernels.gpu.moments import merge, store_moments
@@ -46,6 +47,7 @@ def infer_kernel(
     norm: tl.tuple,
     state: tl.tensor,
     pooled: tl.tensor,
+    keep_state: tl.tensor,
     count: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
@@ -57,7 +59,7 @@ def infer_kernel(
     """The whole cell. A program owns a tile of windows, with all of their channels."""
     windows = locate(tl.program_id(0), (count, height, width), WINDOWS)
     corners = split_corners(add_terms(sources, packed, windows, 0, PRODUCTS, PRECISION))
-    activate_corners(corners, None, norm, state, pooled, windows, 0, A)
+    activate_corners(corners, None, norm, state, pooled, keep_state, windows, 0, A)
 
 
 @sized_kernel
@@ -125,7 +127,7 @@ def infer(
     tiling = choose("infer", packed.arithmetic, device, size[0], wide=activation.block == WIDEST)
     maps, products = plan(sources, packed, tiling, whole_windows=True)
     state, pooled = fresh_outputs(below, packed.channels, keep_state)
-    tensors = (maps, packed.weights, norm_argument(norm), state, pooled)
+    tensors = (maps, packed.weights, norm_argument(norm), *output_arguments(state, pooled))
     arguments = (*tensors, *size, products, input_precision(packed.arithmetic), activation, tiling.windows)
     launch(infer_kernel, blocks(size[0], tiling.windows), device, tiling, *arguments)
     return state, pooled

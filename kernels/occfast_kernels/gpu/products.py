@@ -183,7 +183,8 @@ def add_product(
     PRECISION: tl.constexpr,
 ) -> tl.tensor:
     """total + patches @ matrix.T, for one block of the target."""
-    for step in range(P.depth_blocks):
+    # The grid has one axis, so this multiplies by 1. A loop whose length the compiler sees is unrolled, and spills.
+    for step in range(P.depth_blocks * tl.num_programs(1) if P.depth_blocks > 1 else 1):
         values = patch_values(block, step, P)
         offset, inside = address_matrix(block, values, P)
         matrix = tl.load(packed + offset, inside, 0.0)

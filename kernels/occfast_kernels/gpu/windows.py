@@ -8,7 +8,7 @@ import triton.language as tl
 
 # `count` is the batch's number of windows. Sizes are run-time values unless `maps.measure` says otherwise, so that a
 # new batch or image size compiles nothing.
-sized_kernel = triton.jit(do_not_specialize=["count", "height", "width"])
+sized_kernel = triton.jit(do_not_specialize=["count", "height", "width", "keep_state"])
 
 
 @triton.jit
@@ -61,6 +61,14 @@ def address(
     # As an unsigned number, a negative coordinate is too large.
     inside = ((row * SIDE + down).to(tl.uint32) < rows) & ((column * SIDE + across).to(tl.uint32) < columns)
     return offset, inside & (channel < CHANNELS)
+
+
+@triton.jit
+def has_corner(windows: tl.tuple, corner: tl.tensor) -> tl.tensor:
+    """False where an odd side cuts the corner off. With even sides that are compiled in, this costs nothing."""
+    _, row, column, height, width = windows
+    in_rows = (2 * row + corner // 2 < height) | (height % 2 == 0)
+    return in_rows & ((2 * column + corner % 2 < width) | (width % 2 == 0))
 
 
 @triton.jit
