@@ -66,7 +66,9 @@ def read_amdgcn(text):
 def count_work(arguments):
     products = arguments["PRODUCTS"] if "PRECISION" in arguments else ()
     each_window = sum(p.blocks * p.corners * p.output_block * p.depth_blocks * p.depth_block for p in products)
-    return sum(tensor.nbytes for tensor in flatten([*arguments.values()])), 2 * each_window * arguments.get("count", 0)
+    return sum(tensor.nbytes for tensor in set(flatten([*arguments.values()]))), 2 * each_window * arguments.get(
+        "count", 0
+    )
 
 
 def compile_here(architecture, precision, cell):

@@ -99,12 +99,16 @@ FORMS = {
 @contextlib.contextmanager
 def precision_setting(precision, device=DEVICE):
     """Set PyTorch's convolutions on `device` to TF32 or not."""
-    convolutions = (torch.backends.cudnn if device == "cuda" else torch.backends.mkldnn).conv
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "tf32" if precision == "tf32" else "ieee"
+    # Inductor reads cuDNN's older switch, which raises once the newer one has been set on its own.
+    owner, name, value = torch.backends.cudnn, "allow_tf32", precision == "tf32"
+    if device != "cuda":
+        owner, name, value = torch.backends.mkldnn.conv, "fp32_precision", "tf32" if value else "ieee"
+    before = getattr(owner, name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
-        convolutions.fp32_precision = before
+        setattr(owner, name, before)
 
 
 def autocast(precision):

@@ -7,17 +7,13 @@ import pytest
 import torch
 
 import occfast
+from occfast_kernels import gpu
+from occfast_kernels.cell import Terms
 from tests.kernels.gpu.cells import DEVICE, DTYPES, FORMS, STRONG_LRN, autocast, paper_step, precision_setting
 from tests.kernels.gpu.parity import assert_parity
 from tests.precision import assert_as_precise
 
 BATCH, SIDE = (500, 32) if DEVICE == "cuda" else (6, 8)
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("precision", DTYPES)
-def test_every_form_matches_float64(precision, form):
-    assert_parity(FORMS[form], precision)
 
 
 @pytest.mark.parametrize("layer", ["bottom", "top"])
@@ -50,3 +46,18 @@ def test_the_papers_model_matches_float64(precision):
     rounded = train_and_infer(plain, x, labels, "fp16" if precision == "tf32" else precision)
     for name, got in train_and_infer(model, x, labels, precision).items():
         assert_as_precise(got, rounded[name], exact[name], name)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("precision", DTYPES)
+def test_every_form_matches_float64(precision, form):
+    assert_parity(FORMS[form], precision)
+
+
+@pytest.mark.parametrize(("precision", "least", "most"), [("float32", 0, 0), ("tf32", 2**-13, 2**-9)])
+def test_float32_follows_pytorchs_setting_for_convolutions(precision, least, most):
+    x = torch.full((1, 16, 2, 2), 1 + 2**-12, device=DEVICE)
+    with precision_setting(precision):
+        packed = gpu.pack(Terms(torch.eye(16, device=DEVICE).view(16, 16, 1, 1)), x.dtype)
+        z, _ = gpu.accumulate(Terms(x), packed)
+    assert least <= (z - x).abs().max() <= most
