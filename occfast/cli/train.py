@@ -21,6 +21,9 @@ def train(
     kernel_size: Annotated[int | None, typer.Option(help="An odd size, instead of the variant's.")] = None,
     steps: Annotated[int | None, typer.Option(help="A number of steps, instead of the variant's.")] = None,
     readout: Annotated[str | None, typer.Option(help="flatten or mean.  [default: flatten]")] = None,
+    start_from: Annotated[
+        str | None, typer.Option(help="Begin with the weights of a run, a model's file or a pretrained model.")
+    ] = None,
     checkpoint_every: Annotated[float, typer.Option(help="Seconds between checkpoints.")] = 30,
     device: Device = None,
 ) -> None:
@@ -34,6 +37,7 @@ def train(
         recipe,
         out,
         architecture={name: value for name, value in changes.items() if value is not None},
+        start_from=start_from,
         device=device,
         command=typed_command(),
         checkpoint_every=checkpoint_every,

@@ -71,6 +71,26 @@ def test_bad_options_are_named_before_anything_is_written(here, options, message
     assert not any(here.iterdir())
 
 
+def test_a_run_can_start_from_an_unfinished_one():
+    run(f"{SMALL} --images 128 --out first")
+    expected = weights("first")["readout.weight"]
+    Path("first/model.safetensors").unlink()
+    command = f"{SMALL} --images 64 --learning-rate 1e-9 --seed 1 --out second"
+    run(f"{command} --start-from first")
+    torch.testing.assert_close(weights("second")["readout.weight"], expected)
+    assert Run("second").record["notes"]["earlier_run"]["images"] == 128
+    assert "holds another run (notes.start_from" in run(command, status=1)
+
+
+def test_a_pretrained_model_gets_a_new_read_out_for_other_classes(photos):
+    command = "train photos --start-from os-mnist-stereo --epochs 1 --learning-rate 1e-9 --device cpu"
+    run(f"{command} --grey --out run")
+    tuned = BLT.load("run/model.safetensors")
+    torch.testing.assert_close(tuned.layers[1].lateral, BLT.pretrained("os-mnist-stereo").layers[1].lateral)
+    assert tuned.readout.out_features == 2
+    assert "layers.0.bottom_up does not fit" in run(f"{command} --colour --out other", status=1)
+
+
 def test_a_run_that_diverges_ends_in_one_line():
     assert "Error: the loss or a weight stopped" in run(f"{SMALL} --images 640 --learning-rate 1e30 --out x", status=1)
     assert not Path("x/model.safetensors").exists()
