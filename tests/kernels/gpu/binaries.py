@@ -51,7 +51,7 @@ def read_cubin(cubin):
     registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", text).groups())
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)([^;]*);", text)
     code = {int(place, 16): name for place, name, _ in lines if name != "NOP"}
-    jumps = [(int(rest.split()[-1], 16), int(place, 16)) for place, name, rest in lines if name == "BRA"]
+    jumps = [(int(re.search(r"0x\w+", rest)[0], 16), int(place, 16)) for place, name, rest in lines if name == "BRA"]
     spans = [(start, end) for start, end in jumps if start < end]
     innermost = [a for a in spans if not any(a != b and a[0] <= b[0] and b[1] <= a[1] for b in spans)]
     loops = [Instructions(name for place, name in code.items() if start <= place <= end) for start, end in innermost]
