@@ -1,5 +1,6 @@
 """Whole networks beside their peers: time, memory, threads and the first call."""
 
+import contextlib
 import importlib.util
 import os
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from bench import cases, worker
 from bench.contenders import PEER_ENVIRONMENT
 
+ROUNDS = 7
 RUNTIMES = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
 
 
@@ -26,29 +28,45 @@ clock = _Clock()
 reported = pytest.mark.benchmark(timer=clock)
 
 
-def _time(benchmark, contender, case, threads=None):
-    with worker.started(contender, case, {} if contender == "occfast" else PEER_ENVIRONMENT, threads) as ask:
-        benchmark.pedantic(lambda: setattr(clock, "now", clock.now + ask(worker.seconds_a_step)), rounds=7)
+_rounds = {}
 
 
-def _pairs(some_cases, plain=False):
-    for case in some_cases:
-        names = ["occfast", *["plain eager"] * plain, "tuned eager", "torch.compile"]
-        if not case.train and worker.DEVICE == "cpu":
-            names += [name for name, module in RUNTIMES.items() if importlib.util.find_spec(module)]
-        yield from (pytest.param(case, name, id=f"{case}-{name}") for name in names)
+def _time(benchmark, case, entrants, own):
+    """Time all (contender, threads) of a case in turns, so that the machine's drift falls on all alike."""
+    key = str(case), *entrants
+    if key not in _rounds:
+        with contextlib.ExitStack() as stack:
+            processes = [
+                stack.enter_context(worker.started(name, case, {} if name == "occfast" else PEER_ENVIRONMENT, threads))
+                for name, threads in entrants
+            ]
+            _rounds[key] = [[ask(worker.seconds_a_step) for ask in processes] for _ in range(ROUNDS)]
+    seconds = (one_round[entrants.index(own)] for one_round in _rounds[key])
+    benchmark.pedantic(lambda: setattr(clock, "now", clock.now + next(seconds)), rounds=ROUNDS)
+
+
+def _contenders(case):
+    names = ["occfast", *["plain eager"] * (case in cases.PAPER), "tuned eager", "torch.compile"]
+    if not case.train and worker.DEVICE == "cpu":
+        names += [name for name, module in RUNTIMES.items() if importlib.util.find_spec(module)]
+    return [(name, None) for name in names]
+
+
+def _each(some_cases):
+    pairs = [pytest.param(case, name, id=f"{case}-{name}") for case in some_cases for name, _ in _contenders(case)]
+    return pytest.mark.parametrize(("case", "contender"), pairs)
 
 
 @reported
-@pytest.mark.parametrize(("case", "contender"), list(_pairs(cases.PAPER, plain=True)))
+@_each(cases.PAPER)
 def test_paper(enter, case, contender):
-    _time(enter("A step of the paper's network, ms", case, contender), contender, case)
+    _time(enter("A step of the paper's network, ms", case, contender), case, _contenders(case), (contender, None))
 
 
 @reported
-@pytest.mark.parametrize(("case", "contender"), list(_pairs(cases.OTHER_SHAPES + cases.OTHER_KINDS)))
+@_each(cases.OTHER_SHAPES + cases.OTHER_KINDS)
 def test_others(enter, case, contender):
-    _time(enter("A step of other networks, ms", case, contender), contender, case)
+    _time(enter("A step of other networks, ms", case, contender), case, _contenders(case), (contender, None))
 
 
 @reported
@@ -56,7 +74,8 @@ def test_others(enter, case, contender):
 @pytest.mark.parametrize("threads", [2, 1])
 @pytest.mark.parametrize("case", cases.PAPER[:2] + cases.PAPER[3:], ids=str)
 def test_threads(enter, case, threads):
-    _time(enter("Threads, ms", case, ["one", "two"][threads - 1]), "occfast", case, threads)
+    benchmark = enter("Threads, ms", case, ["one", "two"][threads - 1])
+    _time(benchmark, case, [("occfast", 2), ("occfast", 1)], ("occfast", threads))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -18,6 +18,7 @@ from bench.contenders import CONTENDERS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _SHORTEST_ROUND = 0.2  # Seconds.
+_SETTLE = 0.05  # Seconds for the threads of the process before to stop spinning.
 _step = None
 
 
@@ -63,6 +64,7 @@ def finished(function):
 
 
 def seconds_a_step():
+    time.sleep(_SETTLE)
     start, steps = time.perf_counter(), 0
     while time.perf_counter() - start < _SHORTEST_ROUND:
         _step()
