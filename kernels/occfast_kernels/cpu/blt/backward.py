@@ -9,13 +9,14 @@ convolution's adjoint. In each plane, with D = B' (patch of grad_z) B as [tile, 
 Each part owns a range of tiles and its own copy of the weights' gradient. The copies are added in a fixed order.
 """
 
+import math
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
+from occfast_kernels.cpu.blt.activation import Activation
 from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
 from occfast_kernels.cpu.blt.streams import Stream, in_turn, stream_of
@@ -141,20 +142,23 @@ def _backward_part(part: int, parts: int, job: _Job) -> None:
                 done += term.grad_source.channels
 
 
+@piece
+def _write_blend(blend: Pointer, norm: Activation, sums: int, count: int) -> None:
+    """BN's input gradient, as the coefficients of grad_y, z and 1. `sums` is an address, or 0 for none."""
+    channels = norm.channels
+    for channel in range(channels):
+        inverse = 1 / math.sqrt(pointer(norm.variance)[channel] + norm.eps)
+        own, constant, slope = pointer(norm.gamma)[channel] * inverse, 0.0, 0.0
+        if sums:
+            slope = -own * inverse * pointer(sums)[channels + channel] / count
+            constant = -own * pointer(sums)[channel] / count - slope * pointer(norm.mean)[channel]
+        blend[channel], blend[channels + channel], blend[2 * channels + channel] = own, slope, constant
+
+
 @kernel
-def _backward(parts: int, job: _Job) -> None:
+def _backward(parts: int, job: _Job, norm: Activation, sums: int, count: int) -> None:
+    _write_blend(pointer(job.blend), norm, sums, count)
     run_parts(_backward_part, parts, job)
-
-
-def _blend(norm: BatchNorm, sums: Tensor | None, count: int) -> Tensor:
-    """BN's input gradient, as the coefficients of grad_y, z and 1."""
-    inverse = (norm.variance + norm.eps).rsqrt()
-    own = norm.gamma * inverse
-    if sums is None:
-        return torch.stack([own, *own.new_zeros(2, len(own))])
-    constant, slope = sums * own / -count
-    slope = slope * inverse
-    return torch.stack([own, slope, constant - slope * norm.mean])
 
 
 def accumulate_backward(
@@ -169,7 +173,7 @@ def accumulate_backward(
 ) -> tuple[Gradients, Gradients]:
     grad_y, z, grid = dense(grad_y), dense(z), grid_of(z)
     channels, size = z.shape[1], weights.bottom_up.shape[-1]
-    blend, blocks = _blend(norm, sums, z.numel() // channels), count_blocks(size)
+    blocks, sums = count_blocks(size), None if sums is None else sums.contiguous()
     depth = blocks * channels
     grad_row = whole_vectors(depth + -channels % LANES)
     term_row = whole_vectors(whole_rows(max(source.shape[1] for source in sources if source is not None)))
@@ -198,9 +202,11 @@ def accumulate_backward(
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
     scratch_size = sums_size + PLANES * (grad_plane + term_plane) + memory.GAP
     parts = min(count_group_parts(grid.tiles), max(2, _MOST_SCRATCH // scratch_size))
-    scratch = memory.scratch(parts * scratch_size)
+    scratch = memory.scratch(parts * scratch_size + 3 * channels)
     layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, all_channels
-    _backward(parts, _Job(grid, maps_of(grad_y), z.data_ptr(), blend.data_ptr(), tuple(terms), size, blocks, *layout))
+    blend = scratch + 4 * parts * scratch_size
+    job = _Job(grid, maps_of(grad_y), z.data_ptr(), blend, tuple(terms), size, blocks, *layout)
+    _backward(parts, job, Activation.of(norm, None), 0 if sums is None else sums.data_ptr(), z.numel() // channels)
 
     grad_weights: list[Tensor | None] = [None] * 3
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):

@@ -197,14 +197,15 @@ def _accumulate_part(part: int, parts: int, work: tuple[_Convolution, Maps, Mome
 
 
 @kernel
-def _accumulate(parts: int, work: tuple[_Convolution, Maps, Moments]) -> None:
+def _accumulate(parts: int, work: tuple[_Convolution, Maps, Moments], result: int) -> None:
     run_parts(_accumulate_part, parts, work)
+    merge_parts(pointer(result), work[2], work[1].channels)
 
 
 def accumulate(sources: Terms, packed: Packed) -> tuple[Tensor, Tensor]:
     held, grid = [None if source is None else dense(source) for source in sources], grid_of(sources.bottom_up)
     z = empty_maps(sources.bottom_up.shape[0], packed.channels, grid.height, grid.width)
     parts, job = _plan(held, grid, packed, 0)
-    moments = empty_moments(parts, packed.channels)
-    _accumulate(parts, (job, maps_of(z), moments))
-    return z, merge_parts(moments, packed.channels)
+    moments = z.new_empty(2, packed.channels)
+    _accumulate(parts, (job, maps_of(z), empty_moments(parts, packed.channels)), moments.data_ptr())
+    return z, moments

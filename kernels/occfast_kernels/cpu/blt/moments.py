@@ -1,14 +1,12 @@
 """A channel's mean and variance, merged stably from those of groups of tiles."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps, Tile, corner, following
 from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.host import LANES
-from occfast_kernels.cpu.vector import Vector, load_first, local_vectors, splat, store
+from occfast_kernels.cpu.vector import Pointer, Vector, load_first, local_vectors, splat, store
 
 Moments = NDArray[np.float64]
 _COUNT, _MEAN, _SCATTER = range(3)
@@ -39,9 +37,17 @@ def _deviations(
     return pixels, total, squares
 
 
+@piece
+def _merge(moments: Moments, part: int, channel: int, before: float, added: float, mean: float, scatter: float) -> None:
+    """Chan's rule: join `added` values with this mean and scatter to the `before` that a part has."""
+    gap, weight = mean - moments[part, _MEAN, channel], added / (before + added)
+    moments[part, _MEAN, channel] += weight * gap
+    moments[part, _SCATTER, channel] += scatter + before * weight * gap * gap
+
+
 @routine
 def add_tiles(moments: Moments, part: int, grid: Grid, z: Maps, tile: Tile, count: int) -> None:
-    """Merge in `count` tiles of z by Chan's rule. Their sums are centred on the mean of the first of them."""
+    """Merge in `count` tiles of z. Their sums are centred on the mean of the first of them."""
     before, added, own = moments[part, _COUNT, 0], 0, local_vectors()
     for channel in range(0, z.channels, LANES):
         added, total, _ = _deviations(grid, z, tile, 1, channel, splat(0))
@@ -50,19 +56,19 @@ def add_tiles(moments: Moments, part: int, grid: Grid, z: Maps, tile: Tile, coun
         store(own, centre)
         store(own + LANES, total / added)
         store(own + 2 * LANES, squares - total * total / added)
-        weight = added / (before + added)
         for lane in range(LANES):
-            gap = own[lane] - moments[part, _MEAN, channel + lane] + own[LANES + lane]
-            moments[part, _MEAN, channel + lane] += weight * gap
-            moments[part, _SCATTER, channel + lane] += max(own[2 * LANES + lane], 0) + before * weight * gap * gap
+            mean = np.float64(own[lane]) + own[LANES + lane]
+            _merge(moments, part, channel + lane, before, added, mean, max(own[2 * LANES + lane], 0))
     moments[part, _COUNT, 0] += added
 
 
-def merge_parts(moments: Moments, channels: int) -> Tensor:
-    """The mean and the biased variance, as (2, channels)."""
-    counts, means, scatters = moments[:, _COUNT, :1], moments[:, _MEAN, :channels], moments[:, _SCATTER, :channels]
-    total = counts.sum()
-    with np.errstate(all="ignore"):  # Infinite input gives NaN, silently as in PyTorch.
-        mean = (counts * means).sum(0) / total
-        variance = (scatters + counts * (means - mean) ** 2).sum(0) / total
-        return torch.from_numpy(np.array([mean, variance], np.float32))
+@routine
+def merge_parts(result: Pointer, moments: Moments, channels: int) -> None:
+    """Write the mean and the biased variance, as (2, channels)."""
+    for channel in range(channels):
+        count = moments[0, _COUNT, 0]
+        for part in range(1, len(moments)):
+            added = moments[part, _COUNT, 0]
+            _merge(moments, 0, channel, count, added, moments[part, _MEAN, channel], moments[part, _SCATTER, channel])
+            count += added
+        result[channel], result[channels + channel] = moments[0, _MEAN, channel], moments[0, _SCATTER, channel] / count

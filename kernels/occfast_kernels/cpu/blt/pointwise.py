@@ -1,9 +1,8 @@
-"""The launchers that apply the activation to a stored z. Each part owns a run of tiles."""
+"""The launchers that apply the activation to a stored z. Each part owns a range of tiles."""
 
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -97,8 +96,15 @@ def _activate_backward_part(part: int, parts: int, work: tuple[_Job, NDArray[np.
 
 
 @kernel
-def _activate_backward(parts: int, work: tuple[_Job, NDArray[np.float64]]) -> None:
+def _activate_backward(parts: int, work: tuple[_Job, NDArray[np.float64]], result: int) -> None:
     run_parts(_activate_backward_part, parts, work)
+    channels, sums = work[0].z.channels, work[1]
+    for row in range(2):
+        for channel in range(channels):
+            total = 0.0
+            for part in range(parts):
+                total += sums[part, row, channel]
+            pointer(result)[row * channels + channel] = total
 
 
 def activate_backward(
@@ -108,5 +114,6 @@ def activate_backward(
     grad_state, grad_pooled = (None if gradient is None else dense(gradient) for gradient in (grad_state, grad_pooled))
     parts, job = _plan(z, norm, lrn, grad_state, grad_pooled, grad_y)
     sums = np.zeros((parts, 2, channels + 16))  # The spare columns keep the parts off each other's cache lines.
-    _activate_backward(parts, (job, sums))
-    return grad_y, torch.from_numpy(sums[..., :channels].sum(0).astype(np.float32))
+    totals = z.new_empty(2, channels)
+    _activate_backward(parts, (job, sums), totals.data_ptr())
+    return grad_y, totals
