@@ -12,3 +12,11 @@ def _poison_fresh_tensors():
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(autouse=True)
+def _without_onednn():
+    """Its bfloat16 weight gradient for a narrow map can hold stray memory, which is no yardstick."""
+    torch.backends.mkldnn.enabled = False
+    yield
+    torch.backends.mkldnn.enabled = True
