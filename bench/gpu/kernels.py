@@ -11,7 +11,7 @@ from occfast_kernels.gpu import tiling
 from tests.kernels.gpu.cells import DEVICE, DTYPES, flatten, paper_step, precision_setting
 from tests.kernels.gpu.graphs import captured
 
-KERNELS = sorted({kernel for _, kernel, _ in tiling.TABLE})
+KERNELS = sorted({kernel for card, kernel, _ in tiling.TABLE if card == "any"})
 _COMPILING_SECONDS = 10  # A candidate is begun only if this much time is left to prepare.
 
 

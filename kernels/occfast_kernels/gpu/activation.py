@@ -18,8 +18,9 @@ from occfast_kernels.gpu.maps import dense, fresh, launch, measure
 from occfast_kernels.gpu.tiling import arithmetic_for, block_for, blocks, choose
 from occfast_kernels.gpu.windows import address, from_the_end, has_corner, locate, sized_kernel
 
-# The most channels that one tile holds. In a wider layer, LRN reads the neighbouring blocks from memory.
-WIDEST = 64
+# The most channels that one tile holds. In a wider layer, LRN reads a block's neighbours from memory,
+# in rings of the next 16 channels to either side.
+WIDEST, RING = 64, tl.constexpr(16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Activation:
     blocks: int
     bits: int  # that the product with the band keeps of each value: 8, 16 or 24
     has_lrn: bool
-    reach: int  # blocks to either side that LRN reads
+    rings: int  # that LRN reads
     radius: int
     bias: float
     alpha: float
@@ -45,9 +46,9 @@ def describe(channels: int, lrn: LocalNorm | None, dtype: torch.dtype, arithmeti
     bits = 8 if dtype == torch.bfloat16 else 24 if arithmetic == "ieee" else 16
     radius, bias, alpha, beta = lrn or (0, 1, 0, 0)
     radius = min(radius, channels)
-    reach = min(blocks(radius, block), count - 1)
+    rings = blocks(min(radius, (count - 1) * block), RING.value)
     constants = (radius, float(bias), float(alpha), float(beta))
-    return Activation(channels, block, count, bits, lrn is not None, reach, *constants)
+    return Activation(channels, block, count, bits, lrn is not None, rings, *constants)
 
 
 @triton.jit
@@ -56,10 +57,21 @@ def channels_of(block: tl.tensor, A: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def in_ring(column: tl.tensor, ring: tl.tensor, A: tl.constexpr) -> tl.tensor:
+    """The channel in each column of a ring, counted from its block's first. Some may be negative."""
+    return column - (ring + 1) * RING + column // RING * (A.block + 2 * ring * RING)
+
+
+@triton.jit
+def channels_around(block: tl.tensor, ring: tl.tensor, A: tl.constexpr) -> tl.tensor:
+    return (block * A.block + in_ring(tl.arange(0, 2 * RING), ring, A))[None, :]
+
+
+@triton.jit
 def load_norm(norm: tl.tuple, channel: tl.tensor, CHANNELS: tl.constexpr) -> tl.tuple:
-    """A `BatchNorm`'s mean, 1 / deviation, gamma and beta. Channels past the last give y = 0."""
+    """A `BatchNorm`'s mean, 1 / deviation, gamma and beta. Channels that do not exist give y = 0."""
     mean, variance, gamma, beta, eps = norm
-    exists = channel < CHANNELS
+    exists = channel.to(tl.uint32) < CHANNELS
     return (
         tl.load(mean + channel, exists, 0.0),
         tl.rsqrt(tl.load(variance + channel, exists, 1.0) + tl.cast(eps, tl.float32)),
@@ -76,16 +88,19 @@ def rectify(z: tl.tensor, loaded_norm: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def sum_nearby(values: tl.tensor, shift: tl.tensor, A: tl.constexpr) -> tl.tensor:
-    """values @ band: for each channel of a block, the sum within the radius, over the block `shift` further on.
+def sum_nearby(values: tl.tensor, ring: tl.tensor, A: tl.constexpr) -> tl.tensor:
+    """values @ band: for each channel of a block, the sum within the radius, over a ring or else over the block.
 
     The band is exact in bfloat16, which has float32's range. For TF32's precision a value goes in as two bfloat16
     terms. Unlike one of TF32, they are taken from where a product left them, with no exchange between threads.
     """
+    columns: tl.constexpr = values.shape[1]
     if A.bits == 16:
         terms = tl.join(values, values - values.to(tl.bfloat16).to(tl.float32))
         values = tl.reshape(tl.permute(terms, (0, 2, 1)), (values.shape[0], 2 * values.shape[1]))
-    source = tl.arange(0, values.shape[1]) % A.block + shift * A.block
+    source = tl.arange(0, values.shape[1]) % columns
+    if ring is not None:
+        source = in_ring(source, ring, A)
     band = (tl.abs(source[:, None] - tl.arange(0, A.block)[None, :]) <= A.radius).to(tl.float32)
     dtype: tl.constexpr = tl.float32 if A.bits == 24 else tl.bfloat16
     return tl.dot(values.to(dtype), band.to(dtype), input_precision="ieee")
@@ -105,9 +120,9 @@ def gain_of(squares: tl.tensor, A: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def load_corner(
-    values: tl.tensor, windows: tl.tuple, corner: tl.tensor, block: tl.tensor, A: tl.constexpr
+    values: tl.tensor, windows: tl.tuple, corner: tl.tensor, channel: tl.tensor, A: tl.constexpr
 ) -> tl.tensor:
-    offset, inside = address(windows, corner // 2, corner % 2, channels_of(block, A), A.channels, 2)
+    offset, inside = address(windows, corner // 2, corner % 2, channel, A.channels, 2)
     return tl.load(values + offset, inside, 0.0).to(tl.float32)
 
 
@@ -116,13 +131,12 @@ def load_gain(
     a: tl.tensor, z: tl.tensor, norm: tl.tuple, windows: tl.tuple, corner: tl.tensor, block: tl.tensor, A: tl.constexpr
 ) -> tl.tuple:
     """`gain_of` a block whose activations are `a`, reading those of its neighbours from `z`."""
-    squares = sum_nearby(a * a, 0, A)
-    if A.reach > 0:
-        for other in range(tl.maximum(block - A.reach, 0), tl.minimum(block + A.reach + 1, A.blocks)):
-            if other != block:
-                its_norm = load_norm(norm, channels_of(other, A), A.channels)
-                nearby = rectify(load_corner(z, windows, corner, other, A), its_norm)
-                squares += sum_nearby(nearby * nearby, other - block, A)
+    squares = sum_nearby(a * a, None, A)
+    if A.rings > 0:
+        for ring in range(A.rings):
+            channel = channels_around(block, ring, A)
+            nearby = rectify(load_corner(z, windows, corner, channel, A), load_norm(norm, channel, A.channels))
+            squares += sum_nearby(nearby * nearby, ring, A)
     return gain_of(squares, A)
 
 
@@ -175,12 +189,13 @@ def activate_kernel(
     """A program owns a tile of windows and a block of channels."""
     windows = locate(from_the_end() // A.blocks, (count, height, width), WINDOWS)
     block = from_the_end() % A.blocks
+    channel = channels_of(block, A)
     # All four loads come before any store, so that they are in flight together.
     corners = (
-        load_corner(z, windows, 0, block, A),
-        load_corner(z, windows, 1, block, A),
-        load_corner(z, windows, 2, block, A),
-        load_corner(z, windows, 3, block, A),
+        load_corner(z, windows, 0, channel, A),
+        load_corner(z, windows, 1, channel, A),
+        load_corner(z, windows, 2, channel, A),
+        load_corner(z, windows, 3, channel, A),
     )
     activate_corners(corners, z, norm, state, pooled, keep_state, windows, block, A)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm
 from occfast_kernels.gpu.activation import (
     WIDEST,
+    channels_around,
     channels_of,
     describe,
     load_corner,
@@ -52,12 +53,11 @@ def is_pooled(state: tl.tensor) -> tl.tensor:
 def sum_pulls(
     own: tl.tensor, pulls: tl.tensor, windows: tl.tuple, corner: tl.tensor, block: tl.tensor, A: tl.constexpr
 ) -> tl.tensor:
-    """pull @ band, reading the neighbouring blocks from `pulls`."""
-    total = sum_nearby(own, 0, A)
-    if A.reach > 0:
-        for other in range(tl.maximum(block - A.reach, 0), tl.minimum(block + A.reach + 1, A.blocks)):
-            if other != block:
-                total += sum_nearby(load_corner(pulls, windows, corner, other, A), other - block, A)
+    """pull @ band, reading the block's neighbours from `pulls`."""
+    total = sum_nearby(own, None, A)
+    if A.rings > 0:
+        for ring in range(A.rings):
+            total += sum_nearby(load_corner(pulls, windows, corner, channels_around(block, ring, A), A), ring, A)
     return total
 
 
@@ -129,10 +129,10 @@ def activate_backward(
     tiling = choose("activate_backward", arithmetic, device, size[0], wide=activation.block == WIDEST)
     shares = min(blocks(wave(tiling, device), activation.blocks), blocks(size[0], tiling.windows))
     grads = [None if grad is None else dense(grad) for grad in (grad_state, grad_pooled)]
-    pulls = fresh(z.shape, z, torch.float32) if activation.reach else None
+    pulls = fresh(z.shape, z, torch.float32) if activation.rings else None
     inputs = (dense(z), norm_argument(norm), *grads, pulls)
     grad_y, partials = fresh(z.shape, z), z.new_empty((2, activation.channels, shares), dtype=torch.float32)
-    for outputs in [(None, None), (grad_y, partials)] if activation.reach else [(grad_y, partials)]:
+    for outputs in [(None, None), (grad_y, partials)] if activation.rings else [(grad_y, partials)]:
         arguments = (*inputs, *outputs, *size, activation, tiling.windows, tiling.stages)
         launch(activate_backward_kernel, shares * activation.blocks, device, tiling, *arguments)
     return grad_y, partials.sum(2)

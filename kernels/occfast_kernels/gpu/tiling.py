@@ -51,8 +51,10 @@ TABLE = {
     # Chosen from the binaries, not by timing: the largest tiles of which two, without spills, share a processor.
     ("sm_90", "infer", "half"): Tiling(128, 64, stages=3),
     ("sm_90", "infer", "tf32"): Tiling(64, 32, stages=3),
+    ("sm_90", "wide infer", "half"): Tiling(128, 64, warps=8, stages=3),  # One fills a processor.
     ("sm_90", "accumulate", "half"): Tiling(128, 64, stages=3),
     ("sm_90", "accumulate", "tf32"): Tiling(64, 32, stages=3),
+    ("sm_90", "wide activate", "half"): Tiling(32),
     ("sm_90", "activate_backward", "half"): Tiling(16, stages=4, resident=2),
     ("sm_90", "activate_backward", "tf32"): Tiling(16, stages=3, resident=2),
     ("sm_90", "source_gradient", "half"): Tiling(128, 64, stages=3),
@@ -98,12 +100,15 @@ def input_precision(arithmetic: str) -> str:
 
 
 def choose(kernel: str, arithmetic: str, device: torch.device, count: int, wide: bool = False) -> Tiling:
-    """The entry for `count` windows. A `wide` tile has twice the channels that the table's entries were chosen for."""
+    """The entry for `count` windows. A `wide` tile has 64 channels and not 32, and so twice the warps by default."""
     card, default = card_of(device), TABLE["any", kernel, arithmetic]
     if card is INTERPRETER:
         return Tiling(block_for(count, 256), depth=1024, resident=2)
     if wide:
-        return default._replace(warps=2 * default.warps, stages=min(default.stages, 2), resident=default.resident // 2)
+        default = default._replace(
+            warps=2 * default.warps, stages=min(default.stages, 2), resident=default.resident // 2
+        )
+        kernel = f"wide {kernel}"
     tiling = TABLE.get((card.architecture, kernel, arithmetic), default)
     if not tiling.resident and count < card.processors * tiling.windows:
         # Smaller tiles leave fewer processors idle.

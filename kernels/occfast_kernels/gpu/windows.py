@@ -60,7 +60,7 @@ def address(
     offset = first * CHANNELS + ((tl.cast(down, tl.int64) * columns + across) * CHANNELS + channel)
     # As an unsigned number, a negative coordinate is too large.
     inside = ((row * SIDE + down).to(tl.uint32) < rows) & ((column * SIDE + across).to(tl.uint32) < columns)
-    return offset, inside & (channel < CHANNELS)
+    return offset, inside & (tl.cast(channel, tl.uint32) < CHANNELS)
 
 
 @triton.jit
