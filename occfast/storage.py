@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +19,18 @@ from torch import Tensor
 @contextlib.contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a temporary path to write, which replaces `path` only if the block succeeds. It has the same suffix."""
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"cannot write {path}: it is a folder, a pipe or a device, so name a file instead")
     temporary = target.with_name(f".occfast-{secrets.token_hex(8)}{target.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -56,7 +61,8 @@ class FileFormat:
 
     def read(self, path: str | os.PathLike[str]) -> Stored:
         """Read a file of this kind, of this version or an older one."""
-        if Path(path).is_dir():
+        path = Path(path).expanduser()
+        if path.is_dir():
             raise IsADirectoryError(f"{path} is a folder, not a saved {self.kind}")
         try:
             with safetensors.safe_open(os.fspath(path), "pt") as file:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import safetensors.torch
 import torch
@@ -32,6 +34,26 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(saved):
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
         FORMAT.write(tmp_path / "nowhere" / "thing", {}, {})
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_only_a_file_is_replaced(tmp_path, make):
+    make(tmp_path / "taken")
+    with pytest.raises(FileExistsError, match="taken: it is a folder, a pipe or a device"):
+        FORMAT.write(tmp_path / "taken", {}, {})
+    assert [path.is_file() for path in tmp_path.iterdir()] == [False]
+
+
+def test_a_private_file_stays_private(saved):
+    saved.chmod(0o600)
+    FORMAT.write(saved, {}, {})
+    assert saved.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    FORMAT.write("~/thing", {"a": 1}, {})
+    assert FORMAT.read("~/thing").settings == FORMAT.read(tmp_path / "thing").settings == {"a": 1}
 
 
 def test_a_file_cut_anywhere_is_refused(saved):

@@ -74,7 +74,7 @@ def save_preview(scenes: Scenes, path: str | os.PathLike[str], count: int = 24) 
         caption = scenes.classes[labels[place]] + (f"\n{details.occlusion[place]:.0%} hidden" if details else "")
         ImageDraw.Draw(cell).text((0, height + 2), caption, "black", font, spacing=2)
         sheet.paste(cell, (place % columns * cell_width + _GAP, place // columns * cell_height + _GAP))
-    with atomic_path(Path(path).expanduser()) as temporary:
+    with atomic_path(path) as temporary:
         sheet.save(temporary)
 
 
