@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 from occfast.data import read_images
 
@@ -64,6 +66,14 @@ def test_exif_rotation_is_applied(tmp_path, name):
     np.testing.assert_allclose(read_images(tmp_path).pixels[0].astype(int), np.rot90(GREY, -1), atol=2)
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_malformed_tag_does_not_stop_the_rotation(tmp_path, name):
+    orientation, text_for_a_number = struct.pack("<HHII", 0x112, 3, 1, 6), struct.pack("<HHI4s", 0x128, 2, 4, b"dpi")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + text_for_a_number + bytes(4)
+    save(tmp_path / name, exif=exif, quality=100)
+    np.testing.assert_allclose(read_images(tmp_path).pixels[0].astype(int), np.rot90(GREY, -1), atol=2)
+
+
 def test_one_colour_image_makes_all_colour_unless_told_otherwise(tmp_path):
     for name, image in {"1.png": GREY, "2.png": COLOUR, "3.png": GREY}.items():
         save(tmp_path / name, image)
@@ -97,6 +107,14 @@ def test_a_damaged_image_is_named(tmp_path, suffix, kept):
     save(path, np.random.default_rng(0).integers(0, 256, (40, 40), np.uint8))
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(ValueError, match=f"cannot read the image .*broken.{suffix}"):
+        read_images(tmp_path)
+
+
+@pytest.mark.skipif("avif" not in features.get_supported_modules(), reason="this Pillow lacks AVIF")
+def test_a_decoders_own_kind_of_error_names_the_image_too(tmp_path):
+    save(path := tmp_path / "broken.avif", COLOUR)
+    path.write_bytes(path.read_bytes().replace(b"av01", b"none"))
+    with pytest.raises(ValueError, match=r"cannot read the image .*broken\.avif"):
         read_images(tmp_path)
 
 
