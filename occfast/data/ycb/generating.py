@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import math
 import os
+import secrets
 import threading
 import time
 import warnings
@@ -83,7 +84,8 @@ def generate_os_ycb(
         return
     pool = joblib.Parallel(min(workers, len(left)), return_as="generator", batch_size=1, initializer=_end_with_parent)
     with progress_bar("Rendering", sum(len(scenes) for *_, scenes in left), progress) as advance:
-        rendered = pool(joblib.delayed(render_shard)(plan, files, train, scenes) for _, train, scenes in left)
+        job = secrets.token_hex()
+        rendered = pool(joblib.delayed(render_shard)(job, plan, files, train, scenes) for _, train, scenes in left)
         for (path, _, scenes), shard in zip(left, rendered, strict=True):
             if not (root / INDEX_NAME).exists():  # Only now, so that bad meshes leave the folder free.
                 write_plan(root, plan)

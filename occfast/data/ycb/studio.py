@@ -15,9 +15,12 @@ from occfast.data.ycb.solids import Solid
 _SMALLEST = 0.005  # Metres: two pixels at full resolution.
 
 
-def render_shard(plan: Plan, files: list[Path], train: bool, indices: range) -> Shard:
-    """Render some scenes of a split. Each depends only on the plan, the split and its index."""
-    loaded = _load_solids(tuple(files), tuple(plan.meshes), plan.scale, plan.up)
+def render_shard(job: str, plan: Plan, files: list[Path], train: bool, indices: range) -> Shard:
+    """Render some scenes of a split. Each depends only on the plan, the split and its index.
+
+    A process reads the meshes once for each `job`.
+    """
+    loaded = _load_solids(job, tuple(files), plan.scale, plan.up)
     solids, scenes = dict(zip(plan.labels, loaded, strict=True)), []
     for index in indices:
         turn, place = divmod(index, len(plan.labels))
@@ -37,8 +40,8 @@ def render_shard(plan: Plan, files: list[Path], train: bool, indices: range) -> 
 
 
 @functools.lru_cache(maxsize=1)
-def _load_solids(files: tuple[Path, ...], checksums: tuple[str, ...], scale: float, up: str) -> list[Solid]:
-    """The checksums are part of the cache's key, since a process may outlive a job."""
+def _load_solids(job: str, files: tuple[Path, ...], scale: float, up: str) -> list[Solid]:
+    """`job` is part of the cache's key, since a process may outlive a job, and a mesh or a texture may change."""
     solids = [Solid(read_mesh(path, scale, up)) for path in files]
     for path, solid in zip(files, solids, strict=True):
         if solid.radius >= OCCLUDER_DISTANCES[-1] or solid.size.max() < _SMALLEST:

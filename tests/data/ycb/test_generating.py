@@ -4,8 +4,9 @@ import time
 
 import pytest
 import torch
+from PIL import Image
 
-from tests.data.ycb.shapes import box, write_archive, write_toys
+from tests.data.ycb.shapes import box, poster_files, write_archive, write_files, write_toys
 
 # isort: split
 from occfast.data import OSYCB, generate_os_ycb
@@ -49,6 +50,13 @@ def test_no_scene_repeats_in_another_split_or_seed(meshes):
 
 def test_scenes_depend_on_neither_workers_nor_the_size_of_the_set(meshes):
     assert torch.equal(images(generate(meshes, workers=2))[:12], images(generate(meshes, "b", scenes_per_object=5)))
+
+
+def test_a_changed_texture_reaches_the_next_set(meshes):
+    poster = write_files(meshes / "poster", poster_files())
+    before = images(generate(meshes, scenes_per_object=5, levels=[20]))
+    Image.new("RGB", (2, 2)).save(poster / "texture_map.png")
+    assert not torch.equal(images(generate(meshes, "b", scenes_per_object=5, levels=[20])), before)
 
 
 def test_an_interrupted_run_goes_on_where_it_stopped(meshes, monkeypatch):
