@@ -5,6 +5,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from occfast.data.scenes import split_name
 EYE_NAMES = ("left", "right")
 _TRAIN_NAMES = ("train", "training")
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")  # The first that a tree has is its test split.
+_SPLIT_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(_TRAIN_NAMES + _TEST_NAMES)})(?![a-z])", re.IGNORECASE)
 _EYE_IN_NAME = re.compile(r"(?<![a-z])(left|right)(?![a-z])|(?<=[_.-])[lr]$", re.IGNORECASE)
 _PUBLISHED_CLASS = re.compile(r"label_(0|[1-9][0-9]{0,3})")
 
@@ -67,13 +69,32 @@ def pair_eyes(paths: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 def _find_splits(root: Path) -> list[Path]:
-    """The folders of all splits, directly in `root` or in one folder for each level of occlusion."""
+    """The folders of all splits: in `root`, in the one folder that an archive unpacks to, or in one for each level."""
     inside = sub_folders(root)
-    splits = [folder for folder in inside if folder.name.lower() in _TRAIN_NAMES + _TEST_NAMES]
+    splits = _named_splits(inside)
     if len(splits) > 1 or splits == inside:  # Alone beside "car", "train" is a class.
         return splits
-    levels = [_find_splits(folder) for folder in inside] if all(folder.name.isdecimal() for folder in inside) else []
-    return [split for level in levels for split in level] if all(levels) else []
+    if len(inside) == 1 or all(folder.name.isdecimal() for folder in inside):
+        levels = [_find_splits(folder) for folder in inside]
+        return [split for level in levels for split in level] if all(levels) else []
+    _refuse_splits_as_classes(root, inside)
+    return []
+
+
+def _named_splits(folders: list[Path]) -> list[Path]:
+    return [folder for folder in folders if folder.name.lower() in _TRAIN_NAMES + _TEST_NAMES]
+
+
+def _refuse_splits_as_classes(root: Path, classes: list[Path]) -> None:
+    """Sub-folders of a class are merged, so a split taken for a class would give wrong labels, and silently."""
+    for folder in classes:
+        if _SPLIT_IN_NAME.search(folder.name) and (_eye_folders(folder) or not _only_eyes(sub_folders(folder))):
+            raise ValueError(
+                f"{folder} could be a split or a class: open that folder itself, "
+                f"or put the classes in {root / 'train'} and {root / 'test'}"
+            )
+    if all(len(_named_splits(sub_folders(folder))) > 1 for folder in classes):
+        raise ValueError(f"each folder in {root} has splits of its own: open one of them, or put the splits on top")
 
 
 def _choose_split(root: Path, splits: list[Path], train: bool) -> list[Path]:
@@ -88,17 +109,26 @@ def _choose_split(root: Path, splits: list[Path], train: bool) -> list[Path]:
 def _eye_folders(split: Path) -> list[Path]:
     """The folders `left` and `right` above the classes. If they hold only images, they are classes themselves."""
     inside = sub_folders(split)
-    named = all(folder.name.lower() in EYE_NAMES for folder in inside)
-    return inside if named and any(map(sub_folders, inside)) else []
+    return inside if _only_eyes(inside) and any(map(sub_folders, inside)) else []
+
+
+def _only_eyes(folders: list[Path]) -> bool:
+    return all(folder.name.lower() in EYE_NAMES for folder in folders)
 
 
 def _find_classes(splits: list[Path], numbered: bool) -> tuple[str, ...]:
     """The classes of all splits together, so that a class that one lacks shifts no number."""
-    names = {folder.name for split in splits for top in _eye_folders(split) or [split] for folder in sub_folders(top)}
+    tops = [top for split in splits for top in _eye_folders(split) or [split]]
+    names = {_class_name(folder.name) for top in tops for folder in sub_folders(top)}
     published = [int(match[1]) for name in names if (match := _PUBLISHED_CLASS.fullmatch(name))]
     if numbered and len(published) == len(names):
         return tuple(f"label_{number}" for number in range(max(published) + 1))
     return tuple(sorted(names, key=natural_order))
+
+
+def _class_name(folder: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", folder)
 
 
 def _list_scenes(split: Path, stereo: bool | None) -> list[tuple[_File, ...]]:
@@ -147,4 +177,4 @@ def _parse(split: str, name: str, eyes_on_top: bool) -> _File:
         named = "left" if mark[0][0] in "lL" else "right"
         if eye in (None, named):
             eye, stem = named, f"{stem[: mark.start()]}*{stem[mark.end() :]}"
-    return _File(path, folders[0], eye, "/".join([*folders, stem]))
+    return _File(path, _class_name(folders[0]), eye, "/".join([*folders, stem]))

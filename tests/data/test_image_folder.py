@@ -73,6 +73,8 @@ def test_splits_share_their_classes_and_other_folders_are_left_out(tmp_path, tes
     "names",
     [
         ["car/a.png", "train/a.png"],
+        ["car/a.png", "test_tube/a.png"],
+        ["car/red/a.png", "strainer/steel/a.png"],
         ["left/a.png", "right/a.png"],
         ["0/a.png", "1/a.png"],
         ["hand/a_left.png", "hand/b_right.png"],
@@ -82,6 +84,23 @@ def test_splits_share_their_classes_and_other_folders_are_left_out(tmp_path, tes
 )
 def test_names_that_only_resemble_splits_or_eyes_are_read_as_they_are(tmp_path, names):
     assert contents(ImageFolder(tree(tmp_path, *names))) == [(name.split("/")[0], k) for k, name in enumerate(names)]
+
+
+@pytest.mark.parametrize("top", ["pets", "pets/20"])
+def test_the_folder_that_an_archive_unpacks_to_is_not_a_class(tmp_path, top):
+    tree(tmp_path, f"{top}/train/cat/1.png", f"{top}/train/dog/1.png", f"{top}/test/dog/1.png")
+    assert contents(ImageFolder(tmp_path)) == [("cat", 0), ("dog", 1)]
+    assert contents(ImageFolder(tmp_path, train=False)) == [("dog", 2)]
+
+
+def test_a_class_named_train_may_hold_pairs(tmp_path):
+    tree(tmp_path, *(f"{label}/{eye}/1.png" for label in ("car", "train") for eye in ("left", "right")))
+    assert contents(ImageFolder(tmp_path)) == [("car", 0, 1), ("train", 2, 3)]
+
+
+def test_both_spellings_of_an_accent_are_one_class(tmp_path):
+    scenes = ImageFolder(tree(tmp_path, "train/caf\u00e9/1.png", "test/cafe\u0301/1.png"), train=False)
+    assert (scenes.classes, contents(scenes)) == (("café",), [("café", 1)])
 
 
 def test_a_tree_with_the_left_eye_alone_is_mono(tmp_path):
@@ -106,6 +125,10 @@ def test_colour_pairs_stack_the_left_eyes_channels_first(tmp_path):
         (["a/1.png"], {"stereo": True}, "1.png is unpaired"),
         (["a/1.png", "loose.png"], {}, "loose.png has no class"),
         (["a/1.png"], {"train": False}, "has no test split"),
+        (["train/a/1.png", "eval/a/1.png"], {}, "train could be a split or a class"),
+        (["train/left/a/1.png", "figures/1.png"], {}, "train could be a split or a class"),
+        (["seg_train/a/1.png", "seg_test/a/1.png"], {}, "seg_test could be a split or a class"),
+        (["a/train/1.png", "a/test/1.png", "b/train/1.png", "b/test/1.png"], {}, "has splits of its own"),
     ],
 )
 def test_a_faulty_tree_is_refused_with_the_file_to_blame(tmp_path, names, options, message):
