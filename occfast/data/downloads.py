@@ -17,7 +17,7 @@ _TIMEOUT, _CHUNK = 30, 2**16
 
 
 @dataclass(frozen=True)
-class Source:
+class Origin:
     """Gzip files under one address, each with its MD5 if that is published. A `partial` set is of use without some."""
 
     address: str
@@ -30,7 +30,7 @@ def _idx_files(*checksums: str) -> dict[str, str | None]:
 
 
 SOURCES = {
-    "mnist": Source(
+    "mnist": Origin(
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         _idx_files(
             "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -39,7 +39,7 @@ SOURCES = {
             "ec29112dd5afa0611ce80d1b7f02629c",
         ),
     ),
-    "fashion-mnist": Source(
+    "fashion-mnist": Origin(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
         _idx_files(
             "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
@@ -48,7 +48,7 @@ SOURCES = {
             "bb300cfdad3c16e7a12a480ee83cd310",
         ),
     ),
-    "ycb": Source(
+    "ycb": Origin(
         "https://ycb-benchmarks.s3.amazonaws.com/data/google/",
         dict.fromkeys(name + ARCHIVE_SUFFIX for name in sorted(YCB_OBJECTS)),
         partial=True,
