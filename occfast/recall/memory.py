@@ -16,7 +16,7 @@ class RobustRecall(OneToOneFeatureMixin, TransformerMixin, RecallEstimator):
     """Learns clean images, then finds the occluded pixels of others and restores them from memory.
 
     Images are (N, height, width), (N, height, width, channels) or flat rows, in any units. Results come back in the
-    same shape and units: float64 for float64, and float32 for anything else.
+    same shape and units: float64 for float64 and for integers of over 16 bits, and float32 for anything else.
 
     Args:
         n_components: The number of hidden units, H. By default 40, or fewer for few or tiny images.

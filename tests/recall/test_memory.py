@@ -89,12 +89,18 @@ def test_the_units_make_no_difference(memory, scale, offset):
     np.testing.assert_allclose(got.sigma / scale, expected.sigma, rtol=1e-3)
 
 
-@pytest.mark.parametrize("dtype", ["u1", "f4", "f8", "f2", "u2", "i8", ">f4"])
+def test_wide_integers_keep_their_low_bits():
+    images = OCCLUDED.astype(np.int64) + 10**10
+    memory = RobustRecall(3).fit(images)
+    np.testing.assert_array_equal(memory.transform(images), memory.transform(images.astype(np.float64)))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8", "f2", "u2", "i8", ">f4", ">f8"])
 def test_every_dtype_and_layout_gives_the_same_floats(memory, dtype):
     images = np.asfortranarray(OCCLUDED[::-1].astype(dtype))[::-1]
     images.flags.writeable = False
     restored = memory.transform(images)
-    assert restored.dtype == (np.float64 if dtype == "f8" else np.float32)
+    assert restored.dtype == (np.float64 if dtype.endswith("8") else np.float32)
     np.testing.assert_array_equal(np.float32(restored), memory.transform(OCCLUDED))
 
 

@@ -35,7 +35,8 @@ class Batch(NamedTuple):
 
 
 def restored_dtype(dtype: np.dtype) -> np.dtype:
-    return DTYPES[2] if dtype == np.float64 else DTYPES[1]
+    """float32 if it holds every value of `dtype`, and otherwise float64."""
+    return DTYPES[1] if np.can_cast(dtype, np.float32) else DTYPES[2]
 
 
 def describe(
