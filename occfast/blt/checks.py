@@ -6,10 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from occfast.blt.config import MAX_SIDE, Config, size_at, whole_number
+from occfast.blt.config import MAX_SIDE, Config, Wiring, size_at, whole_number
 from occfast.blt.loop import State
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def check_layers(layers: Iterable[Any], wiring: list[Wiring]) -> None:
+    """A layer may be replaced, but only by one that reads and writes maps of the same widths."""
+    found = [layer.wiring for layer in layers]
+    if found != wiring:
+        raise ValueError(f"the model's layers were replaced by ones that do not fit: they need {wiring}, got {found}")
 
 
 def check_call(x: Any, state: Any, config: Config, layers: Iterable[nn.Module]) -> None:

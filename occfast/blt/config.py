@@ -4,11 +4,12 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 MAX_CHANNELS = 4096
 MAX_KERNEL_SIZE = 31
 MAX_SIDE = 16384
+_FLOAT32_DECADES = 37
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
@@ -61,6 +62,19 @@ class LRN:
             object.__setattr__(self, name, finite_number(name, getattr(self, name)))
         if self.bias <= 0 or self.alpha < 0:
             raise ValueError(f"LRN needs bias > 0 and alpha >= 0, got bias={self.bias} and alpha={self.alpha}")
+        if abs(math.log10(self.bias)) * max(1, abs(self.beta)) > _FLOAT32_DECADES:
+            raise ValueError(
+                f"LRN needs bias and bias ** -beta to fit float32, got bias={self.bias} and beta={self.beta}"
+            )
+
+
+class Wiring(NamedTuple):
+    """How a layer joins its neighbours: the widths that it reads and has. `above` is 0 without a top-down term."""
+
+    below: int
+    channels: int
+    lateral: bool
+    above: int
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,16 @@ class Config:
             object.__setattr__(self, name, value)
         if any(size % 2 == 0 for size in self.kernel_size):
             raise ValueError(f"kernel_size must be odd, got {self.kernel_size}")
+
+    @property
+    def wiring(self) -> list[Wiring]:
+        """Each layer's, bottom first."""
+        widths, lateral, top_down = (
+            (self.in_channels, *self.channels, 0),
+            "L" in self.connections,
+            "T" in self.connections,
+        )
+        return [Wiring(widths[i], widths[i + 1], lateral, widths[i + 2] * top_down) for i in range(len(self.channels))]
 
     @property
     def features(self) -> int:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from occfast.blt import backends, ops, ranks, reference
-from occfast.blt.config import Config
+from occfast.blt.config import Config, size_at
 from occfast.blt.statistics import BatchStatistics
 from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 
@@ -51,13 +51,13 @@ class Layer(nn.Module):
 
     def __init__(self, config: Config, index: int, **factory: Any) -> None:
         super().__init__()
-        below, channels, above = (config.in_channels, *config.channels, None)[index : index + 3]
-        assert channels is not None
+        self.wiring = config.wiring[index]
+        below, channels, lateral, above = self.wiring
         size = config.kernel_size[index]
         shapes: dict[str, Any] = {
             "bottom_up": (channels, below, size, size),
-            "lateral": (channels, channels, size, size) if "L" in config.connections else None,
-            "top_down": (above, channels, size, size) if "T" in config.connections and above else None,
+            "lateral": (channels, channels, size, size) if lateral else None,
+            "top_down": (above, channels, size, size) if above else None,
             "gamma": (channels,),
             "beta": (channels,),
         }
@@ -117,6 +117,8 @@ class Layer(nn.Module):
 
             def advance(below: Tensor, own: Any, above: Any, step: int, _: bool) -> tuple[Tensor, Tensor]:
                 state = self(below, own, above, step, backend=backend)
+                # The neighbouring layers may have no hooks, and then check nothing.
+                self._check_maps("the state that a hook leaves", state, self._state_shape(below))
                 return state, reference.pool(state)
 
             return advance
@@ -134,6 +136,8 @@ class Layer(nn.Module):
         gamma = self.gamma
         if backend == "reference":
             return gamma.dtype, gamma.dtype
+        if gamma.dtype == torch.float64:
+            raise TypeError("the layer's gamma has dtype torch.float64, but its input has not; convert one with .to()")
         working = backends.working_dtype(backend, gamma.dtype, gamma.device.type)
         return working, gamma.dtype if backend == "numba" else working
 
@@ -168,7 +172,7 @@ class Layer(nn.Module):
             state, pooled, _, moments = ops.cell(*cell)
         else:
             state, pooled = ops.infer(*cell)
-        if statistics.training and step < len(means):
+        if statistics.training and statistics.track_running_stats and step < len(means):
             self._track(step, moments.detach(), count)
         dtype = self._dtypes(backend)[1]
         return _cast(state, dtype) if keep_state else None, _cast(pooled, dtype)
@@ -208,17 +212,22 @@ class Layer(nn.Module):
 
     def _check(self, below: Tensor, own: Tensor | None, above: Tensor | None) -> None:
         """Hooks can put anything in a state's place, and the kernels trust their sizes."""
-        channels, inputs = self.bottom_up.shape[:2]
+        inputs = self.bottom_up.shape[1]
         if below.dim() != 4 or below.shape[1] != inputs or 0 in below.shape[2:]:
             raise ValueError(f"below must have shape (N, {inputs}, H, W), got {tuple(below.shape)}")
         images, _, height, width = below.shape
-        expected = [("below", below, tuple(below.shape)), ("own", own, (images, channels, height, width))]
+        self._check_maps("below", below, tuple(below.shape))
+        self._check_maps("own", own, self._state_shape(below))
         if self.top_down is not None:
-            expected.append(("above", above, (images, len(self.top_down), (height + 1) // 2, (width + 1) // 2)))
-        for name, given, shape in expected:
-            if given is not None and (given.shape != shape or given.device != self.gamma.device):
-                got = f"{tuple(given.shape)} on {given.device}"
-                raise ValueError(f"{name} must have shape {shape} on {self.gamma.device}, got {got}")
+            self._check_maps("above", above, (images, len(self.top_down), size_at(height, 1), size_at(width, 1)))
+
+    def _state_shape(self, below: Tensor) -> tuple[int, ...]:
+        return below.shape[0], self.wiring.channels, *below.shape[2:]
+
+    def _check_maps(self, name: str, given: Tensor | None, shape: tuple[int, ...]) -> None:
+        if given is not None and (given.shape != shape or given.device != self.gamma.device):
+            got = f"{tuple(given.shape)} on {given.device}"
+            raise ValueError(f"{name} must have shape {shape} on {self.gamma.device}, got {got}")
 
     def extra_repr(self) -> str:
         channels, below, size, _ = self.bottom_up.shape

@@ -71,6 +71,7 @@ class BLT(nn.Module):
         depth = range(len(config.channels))
         self.layers = nn.ModuleList(Layer(config, index, device=device, dtype=dtype) for index in depth)
         self.readout = nn.Linear(config.features, config.num_classes, device=device, dtype=dtype)
+        self._wiring = config.wiring
         self._read_later = ["L" in connections or ("T" in connections and index > 0) for index in depth]
         self._initialise_readout()
 
@@ -165,6 +166,7 @@ class BLT(nn.Module):
 
     def _prepare(self, x: Tensor, state: State | None, steps: int | None) -> tuple[str, list[Tensor]]:
         """Check a call. Return its back end and the frame of each step."""
+        checks.check_layers(self.layers, self._wiring)
         checks.check_call(x, state, self.config, self.layers)
         steps, backend = checks.count_steps(x, steps, self.config), self.backend_for(x)
         frames = [x] if x.dim() == 4 else list(x.unbind(1))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from occfast.blt import ranks
 from occfast.blt.backends import launchers
-from occfast_kernels.cell import BatchNorm, LocalNorm, Terms, Wanted
+from occfast_kernels.cell import BatchNorm, Launchers, LocalNorm, Terms, Wanted
 
 
 class Cell(NamedTuple):
@@ -99,11 +99,21 @@ def _backward_shapes(_: Any, __: Any, z: Tensor, ___: Any, wanted: list[bool], *
     )
 
 
+def _kernels_for(c: Cell) -> Launchers:
+    """An exported program keeps none of the model's checks of dtype and device, and the CPU kernels read raw memory."""
+    if c.backend == "numba":
+        for name, given in zip(Cell._fields, c[:_TENSORS], strict=False):
+            if isinstance(given, Tensor) and not (given.dtype == torch.float32 and given.is_cpu):
+                got = f"{given.dtype} on {given.device}"
+                raise TypeError(f"{name} is {got}, but this program was exported for torch.float32 on the CPU")
+    return launchers(c.backend)
+
+
 def _infer(*arguments: Any) -> tuple[Tensor, Tensor]:
     c = Cell(*arguments)
     if c.count == 0:
         return _infer_shapes(*c)
-    kernels = launchers(c.backend)
+    kernels = _kernels_for(c)
     packed = kernels.pack(c.weights, c.below.dtype)
     state, pooled = kernels.infer(c.sources, packed, c.norm(c.mean, c.variance), c.local_norm, c.keep_state)
     return c.below.new_empty(0) if state is None else state, pooled
@@ -111,7 +121,7 @@ def _infer(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _cell(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     c = Cell(*arguments)
-    kernels = launchers(c.backend)
+    kernels = _kernels_for(c)
     if c.count:
         z, moments = kernels.accumulate(c.sources, kernels.pack(c.weights, c.below.dtype))
     else:

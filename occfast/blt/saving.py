@@ -18,14 +18,14 @@ Model = TypeVar("Model", bound="BLT")
 def save(model: "BLT", path: str | os.PathLike[str]) -> None:
     settings = {
         "config": dataclasses.asdict(model.config),
-        "statistics": [{"eps": layer.statistics.eps, "momentum": layer.statistics.momentum} for layer in model.layers],
+        "statistics": [_settings_of(layer.statistics) for layer in model.layers],
     }
     tensors = model.state_dict()
     try:
         _build(type(model), settings, tensors, "auto")
-    except RuntimeError as error:
+    except (RuntimeError, TypeError) as error:
         raise ValueError(
-            "the model was changed and no longer matches its configuration, so it would not load again; "
+            "the model or its class no longer matches its configuration, so it would not load again; "
             f"save its state_dict() instead ({error})"
         ) from error
     FORMAT.write(path, settings, tensors)
@@ -37,6 +37,13 @@ def load(make: Callable[..., Model], path: str | os.PathLike[str], backend: str)
         return _build(make, stored.settings, stored.tensors, backend).eval()
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: its settings and weights do not make a model ({error})") from error
+
+
+def _settings_of(statistics: Any) -> dict[str, float | None]:
+    return {
+        "eps": float(statistics.eps),
+        "momentum": None if statistics.momentum is None else float(statistics.momentum),
+    }
 
 
 def _build(make: Callable[..., Model], settings: dict[str, Any], tensors: dict[str, Any], backend: str) -> Model:

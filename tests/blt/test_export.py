@@ -64,6 +64,15 @@ def test_an_exported_model_runs_the_kernels_at_any_batch_size(model, x, strict):
     torch.testing.assert_close(program.module()(x), model(x))
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_an_exported_model_refuses_another_dtype(training):
+    x = torch.rand(2, 2, 6, 5)
+    exported = torch.export.export(network().train(training), (x,)).module()
+    for dtype in (torch.uint8, torch.float64):
+        with pytest.raises(TypeError, match=f"below is {dtype} on cpu, but"):
+            exported(x.to(dtype))
+
+
 @pytest.mark.parametrize("readout", ["flatten", "mean"])
 def test_onnx_runtime_gives_the_same_logits(tmp_path, readout):
     onnxruntime = pytest.importorskip("onnxruntime")

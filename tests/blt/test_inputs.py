@@ -189,3 +189,31 @@ def test_weights_of_the_wrong_shape_never_reach_a_kernel(damage, grad):
     damage(model.layers[0])
     with torch.set_grad_enabled(grad), pytest.raises(ValueError, match="must have shape"):
         model(GOOD)
+
+
+@pytest.mark.parametrize("other", [{"channels": (3, 6)}, {"channels": (9, 6)}, {"connections": "BT"}], ids=str)
+@pytest.mark.parametrize("grad", [True, False])
+def test_a_layer_from_another_model_must_fit(other, grad):
+    model = network().eval()
+    model.layers[1] = network(kernel_size=5).eval().layers[1]
+    with torch.set_grad_enabled(grad):
+        assert_parity(model, clear_input(model))
+        model.layers[1] = network(**other).layers[1]
+        with pytest.raises(ValueError, match="layers were replaced by ones that do not fit"):
+            model(GOOD)
+
+
+def test_a_float64_gamma_never_reaches_a_kernel():
+    model = network()
+    model.layers[0].gamma.data = model.layers[0].gamma.data.double()
+    for module in (model, model.layers[1].double()):
+        with pytest.raises(TypeError, match=r"gamma has dtype torch\.float64"):
+            module(GOOD if module is model else torch.zeros(2, 5, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "constants", [{"bias": 0}, {"alpha": -1}, {"bias": 1e-50}, {"bias": 1e-30, "beta": 2}], ids=str
+)
+def test_lrn_constants_that_float32_cannot_serve_are_refused(constants):
+    with pytest.raises(ValueError, match="LRN needs bias"):
+        occfast.LRN(**constants)

@@ -99,10 +99,12 @@ def test_a_hook_can_replace_a_state(model):
     assert_parity(model, clear_input(model))
 
 
-def test_a_hook_that_breaks_a_shape_is_caught(model, x):
-    model.layers[0].register_forward_hook(lambda layer, inputs, state: state[:, :3])
-    with pytest.raises(ValueError, match="must have shape"):
-        model(x)
+@pytest.mark.parametrize("change", [lambda s: s[:, :3], lambda s: s.repeat(1, 2, 1, 1), lambda s: s[:1]])
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_hook_that_breaks_a_shape_is_caught_before_another_layer_reads_it(model, x, index, change):
+    model.layers[index].register_forward_hook(lambda layer, inputs, state: change(state))
+    with pytest.raises(ValueError, match="a hook leaves must have shape"):
+        model(x, steps=1)
 
 
 def test_the_readout_takes_hooks_and_can_be_replaced(model, x):
@@ -168,6 +170,15 @@ def test_code_that_freezes_batch_norm_freezes_the_fused_one(model, x):
     model.train().apply(lambda module: module.eval() if isinstance(module, nn.BatchNorm2d) else None)
     assert torch.equal(model(x), expected)
     assert torch.equal(model.layers[0].running_mean, before)
+
+
+def test_switching_off_track_running_stats_keeps_them_still():
+    model, x = network(), torch.rand(2, 2, 6, 5)
+    expected, before = copy.deepcopy(model)(x), copy.deepcopy(model.state_dict())
+    for layer in model.layers:
+        layer.statistics.track_running_stats = False
+    assert torch.equal(model(x), expected)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
 def test_update_bn_averages_all_batches():

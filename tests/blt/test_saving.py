@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -15,7 +16,7 @@ VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 
 @pytest.mark.parametrize("other", ["numba", "reference"])
 def test_a_saved_model_loads_on_every_back_end(model, x, tmp_path, other):
-    model.layers[1].statistics.eps = 0.02
+    model.layers[1].statistics.eps = np.float32(0.02)
     model.save(tmp_path / "model")
     loaded = occfast.BLT.load(tmp_path / "model", other)
     assert loaded.config == model.config
@@ -78,3 +79,12 @@ def test_a_model_that_would_not_load_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="save its state_dict"):
         model.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_subclass_with_other_arguments_is_told_what_to_save(tmp_path):
+    class Fixed(occfast.BLT):
+        def __init__(self):
+            super().__init__(image_size=4)
+
+    with pytest.raises(ValueError, match="save its state_dict"):
+        Fixed().save(tmp_path / "model")
