@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from occfast.blt.config import MAX_SIDE, Config, Wiring, size_at, whole_number
+from occfast.arguments import whole_number
+from occfast.blt.config import MAX_SIDE, Config, Wiring, size_at
 from occfast.blt.loop import State
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)

@@ -1,39 +1,16 @@
 """What defines a network's architecture, checked once."""
 
 import math
-import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from occfast.arguments import finite_number, one_of, whole_number
 
 MAX_CHANNELS = 4096
 MAX_KERNEL_SIZE = 31
 MAX_SIDE = 16384
 _FLOAT32_DECADES = 37
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    """`value` as an int, or an error that names it."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not least <= int(value) <= most:
-        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be {allowed}, got {value}")
-    return int(value)
-
-
-def finite_number(name: str, value: Any) -> float:
-    """`value` as a float, or an error that names it."""
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, got {value}")
-    return float(value)
-
-
-def one_of(name: str, value: Any, choices: Iterable[str]) -> None:
-    if value not in list(choices):
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
 def _several(name: str, values: Any, count: int, most: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from occfast.blt.config import finite_number, whole_number
+from occfast.arguments import finite_number, whole_number
 from occfast.blt.layer import Advance, Layer
 from occfast.blt.loop import State, unroll
 from occfast.blt.terms import separate

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from occfast.blt.config import one_of
+from occfast.arguments import one_of
 
 
 def sequence_loss(logits: Tensor, labels: Tensor, kind: str = "softmax") -> Tensor:

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from occfast.arguments import one_of
 from occfast.blt import backends, checks, experiments, pretrained, saving
-from occfast.blt.config import LRN, VARIANTS, Config, one_of
+from occfast.blt.config import LRN, VARIANTS, Config
 from occfast.blt.experiments import Decision, Trace
 from occfast.blt.layer import Advance, Layer, has_hooks, initialise
 from occfast.blt.loop import State, unroll

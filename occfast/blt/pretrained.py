@@ -5,7 +5,7 @@ Each is a folder as `occfast train` left it, less the checkpoint and metrics: it
 
 from pathlib import Path
 
-from occfast.blt.config import one_of
+from occfast.arguments import one_of
 
 NAMES = ("os-mnist-stereo", "os-mnist-mono")
 

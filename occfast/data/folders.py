@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from occfast.data.checks import existing_folder
+from occfast.arguments import existing_folder
 from occfast.progress import progress_bar
 
 Size = int | tuple[int, int]

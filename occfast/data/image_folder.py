@@ -5,8 +5,8 @@ import os
 import numpy as np
 import torch
 
+from occfast.arguments import existing_folder
 from occfast.data.annotations import read_annotations
-from occfast.data.checks import existing_folder
 from occfast.data.folders import Size, decode_images
 from occfast.data.scenes import Batch, Details, Indices, Scenes, stack_eyes
 from occfast.data.trees import read_tree

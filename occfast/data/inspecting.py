@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from occfast.data.checks import whole_number
+from occfast.arguments import whole_number
 from occfast.data.scenes import Scenes, split_eyes, split_name
 from occfast.storage import atomic_path
 

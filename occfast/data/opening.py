@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from occfast.data.checks import existing_folder
+from occfast.arguments import existing_folder
 from occfast.data.digits import SHIPPED_DIGITS, find_digits
 from occfast.data.image_folder import ImageFolder
 from occfast.data.os_mnist import OSMNIST

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from occfast.data.checks import whole_number
+from occfast.arguments import whole_number
 from occfast.data.digits import read_digits
 from occfast.data.scenes import Batch, Details, Indices, Scenes
 from occfast_kernels.cpu.scenes.digits import CANVAS, Drawn, Rules, draw_scenes, pad_digits

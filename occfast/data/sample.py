@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from occfast.data.checks import whole_number
+from occfast.arguments import whole_number
 from occfast.data.scenes import Batch, Details, Indices, Scenes
 
 

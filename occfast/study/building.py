@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from occfast.blt.config import VARIANTS, one_of
+from occfast.arguments import one_of
+from occfast.blt.config import VARIANTS
 from occfast.blt.model import BLT
 from occfast.data import Scenes, Source
 from occfast.study import runs

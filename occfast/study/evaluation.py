@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from occfast.arguments import whole_number
 from occfast.blt.model import BLT
-from occfast.data.checks import whole_number
 from occfast.data.scenes import Scenes
 from occfast.progress import progress_bar
 from occfast.study.feeding import check_fit, fetch

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from occfast.blt.config import VARIANTS, one_of
+from occfast.arguments import one_of, whole_number
+from occfast.blt.config import VARIANTS
 from occfast.blt.model import BLT
 from occfast.data import OSMNIST, OSYCB, Scenes, Source
-from occfast.data.checks import whole_number
 from occfast.storage import FileFormat
 from occfast.study import runs
 from occfast.study.building import build_model, notes_on

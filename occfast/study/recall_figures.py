@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 
+from occfast.arguments import existing_folder, whole_number
 from occfast.data import occlude, read_images
-from occfast.data.checks import existing_folder, whole_number
 from occfast.progress import progress_bar
 from occfast.recall.classifier import RobustClassifier
 from occfast.recall.memory import RobustRecall

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from occfast.arguments import existing_folder
 from occfast.data import Images, occlude, read_digits, read_images
-from occfast.data.checks import existing_folder
 from occfast.data.folders import Size, decode_images, list_images
 from occfast.progress import progress_bar
 from occfast.recall.classifier import RobustClassifier

@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from occfast.blt.config import one_of
-from occfast.data.checks import whole_number
+from occfast.arguments import one_of, whole_number
 
 _RISE = 0.03  # The share of the updates over which the "linear" schedule climbs to its peak.
 _LEARNING_RATES = {"muon": 0.01, "adam": 0.003}

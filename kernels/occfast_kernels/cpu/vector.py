@@ -179,7 +179,7 @@ def where(builder: Any, mask: Any, if_set: Any, otherwise: Any) -> Any:
 
 
 @instruction(vector_type, vector_type, vector_type)
-def larger(builder: Any, a: Any, b: Any) -> Any:
+def larger_unsigned(builder: Any, a: Any, b: Any) -> Any:
     """The larger of two values whose sign bits are clear, or NaN if either is."""
     bits = (builder.bitcast(value, INTEGERS) for value in (a, b))
     return builder.bitcast(call(builder, f"llvm.umax.v{LANES}i32", INTEGERS, *bits), FLOATS)
@@ -207,9 +207,3 @@ def rsqrt(builder: Any, value: Any) -> Any:
     return builder.fdiv(
         FLOATS([1.0] * LANES), call(builder, f"llvm.sqrt.{_SUFFIX}", FLOATS, value, flags=flags), flags=flags
     )
-
-
-@instruction(types.float32, vector_type)
-def sum_lanes(builder: Any, value: Any) -> Any:
-    zero = ir.FloatType()(0.0)
-    return call(builder, f"llvm.vector.reduce.fadd.{_SUFFIX}", ir.FloatType(), zero, value, flags=("reassoc",))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from occfast.data.checks import existing_folder, whole_number
+from occfast.arguments import existing_folder, whole_number
 from occfast.data.folders import list_folder
 from occfast.data.ycb.objects import find_objects
 from occfast.data.ycb.shards import INDEX_NAME, Plan, read_plan, write_plan, write_shard

@@ -5,9 +5,9 @@ from occfast_kernels.cpu.compiling import kernel, routine
 from occfast_kernels.cpu.elementary import exp, log
 from occfast_kernels.cpu.host import LANES, X86
 from occfast_kernels.cpu.threads import count_parts, run_parts, share
-from occfast_kernels.cpu.vector import load_first, pointer, rsqrt, splat, store_first, sum_lanes, where
+from occfast_kernels.cpu.vector import load_first, pointer, rsqrt, store_first, where
 
-EXP, LOG, RSQRT, MIXED, TOTAL = range(5)
+EXP, LOG, RSQRT, MIXED, FIRST = range(5)
 
 
 @routine
@@ -25,7 +25,7 @@ def _apply_part(part, parts, job):
         elif which == MIXED:
             x = where((x > 1) & ~(x >= 3) | (x != x), 2 * x - 1, -x / 4)
         else:
-            x = splat(sum_lanes(x))
+            x = load_first(pointer(source), 1)
         store_first(pointer(target) + at, x, size - at)
 
 
@@ -65,7 +65,7 @@ def test_operators_mix_vectors_scalars_and_masks():
 
 
 def test_a_partial_load_reads_zero_in_the_other_lanes():
-    np.testing.assert_array_equal(apply(TOTAL, [1, 2, 4]), [7, 7, 7])
+    np.testing.assert_array_equal(apply(FIRST, [1, 2, 4]), [1, 0, 0])
 
 
 def test_denormals_count_as_zero_only_inside_a_kernel():

@@ -22,7 +22,7 @@ from occfast_kernels.cpu.vector import (
     Pointer,
     Vector,
     keep_rolled,
-    larger,
+    larger_unsigned,
     load,
     load_first,
     local_vectors,
@@ -197,7 +197,7 @@ def _activate_strip(workspace: Pointer, activation: Activation, strip: Tile, sta
             _normalize_locally(bases, dampings, squares + first, activation)
             for member in range(4):
                 value = load(active + (first + member * stride)) * load(dampings + member * LANES)
-                best = larger(best, value)
+                best = larger_unsigned(best, value)
                 if state.address:
                     store_first(_fetch_ahead(state, _member(state, strip, window, member) + channel), value, count)
             store_first(_fetch_ahead(pooled, corner(pooled, strip) + (window * pooled.channels + channel)), best, count)
@@ -228,7 +228,7 @@ def _gather_gradient(
             for member in range(4):
                 value = load(active + (first + member * stride)) * load(dampings + member * LANES)
                 store(values + member * LANES, value)
-                best = larger(best, value)
+                best = larger_unsigned(best, value)
             unclaimed = splat(0)
             if grad_pooled.address:
                 unclaimed = load_first(
