@@ -9,8 +9,9 @@ PIP := $(VENV)/bin/python -m pip install --quiet
 demo: $(if $(READY),$(VENV)/with-occfast)
 	$(PYTHON) -m occfast demo --out out/demo
 
+# Threads that spin while they wait would starve the other test processes.
 test: $(READY)
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_WAIT_POLICY=passive $(PYTHON) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Installs the wheel alone, in a new environment outside the checkout.
 test-wheel:
