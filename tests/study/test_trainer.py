@@ -42,7 +42,7 @@ def test_each_epoch_shows_each_scene_once_in_a_new_order(fresh, expected):
 def test_the_papers_recipe_is_a_plain_loop_with_adam(model):
     twin, scenes = copy.deepcopy(model), Recorded()
     trainer = Trainer(model, scenes, Recipe.named("paper", batch_size=16))
-    optimiser = torch.optim.Adam(twin.parameters(), 0.003)
+    optimiser = torch.optim.Adam(twin.parameters(), torch.tensor(0.003), fused=True)  # So that it rounds alike.
     for _ in range(3):
         scores = trainer.update()
         images, labels = scenes.batch(scenes.shown[-1][1])
