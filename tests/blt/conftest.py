@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from tests.blt.parity import clear_input, network
 
@@ -12,3 +13,9 @@ def model(backend, device):
 @pytest.fixture
 def x(model):
     return clear_input(model)
+
+
+@pytest.fixture
+def without_onednn(monkeypatch):
+    """oneDNN's 16-bit gradient of a transposed convolution is wrong on tiny maps, which would spoil the yardstick."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)

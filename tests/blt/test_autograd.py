@@ -97,6 +97,7 @@ def test_a_state_may_be_changed_in_place(model):
 
 
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.usefixtures("without_onednn")
 def test_autocast_is_as_precise_as_pytorchs(backend, device, training):
     model, x = unflippable(backend, device, training)
 

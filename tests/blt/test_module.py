@@ -126,6 +126,7 @@ def test_weights_can_be_parametrised_or_pruned(model, x, change):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.usefixtures("without_onednn")
 def test_a_16_bit_model_is_as_precise_as_pytorchs(backend, device, dtype, training):
     model, x = (one.to(dtype) for one in unflippable(backend, device, training))
     twins = reference_of(model, dtype), reference_of(model, torch.float64)
