@@ -93,10 +93,11 @@ def test_each_limit_can_be_reached(backend, device, arguments):
 
 
 def test_training_follows_the_references_loss_curve(model, backend):
+    """With SGD: on four tiny images some gradients are exactly 0, and Adam would blow their rounding up to a step."""
     x, labels = torch.rand(4, 2, 6, 5), torch.arange(4)
 
     def curve(model):
-        optimizer, like, losses = torch.optim.Adam(model.parameters(), 0.02), model.readout.bias, []
+        optimizer, like, losses = torch.optim.SGD(model.parameters(), 0.03, 0.5), model.readout.bias, []
         for _ in range(8 if backend == "triton" else 25):
             optimizer.zero_grad()
             losses.append(occfast.sequence_loss(model(x.to(like)), labels.to(like.device)))
