@@ -94,9 +94,9 @@ def test_each_limit_can_be_reached(backend, device, arguments):
 
 def test_training_follows_the_references_loss_curve(model, backend):
     """With SGD: on four tiny images some gradients are exactly 0, and Adam would blow their rounding up to a step."""
-    x, labels = torch.rand(4, 2, 6, 5), torch.arange(4)
+    labels = torch.arange(4)
 
-    def curve(model):
+    def curve(model, x):
         optimizer, like, losses = torch.optim.SGD(model.parameters(), 0.03, 0.5), model.readout.bias, []
         for _ in range(8 if backend == "triton" else 25):
             optimizer.zero_grad()
@@ -105,9 +105,10 @@ def test_training_follows_the_references_loss_curve(model, backend):
             optimizer.step()
         return torch.tensor([loss.item() for loss in losses])
 
-    exact = curve(reference_of(model, torch.float64))
+    x = clear_input(model, (4, 2, 6, 5), curve)
+    exact = curve(reference_of(model, torch.float64), x)
     assert exact[-1] < 0.7 * exact[0]
-    torch.testing.assert_close(curve(model), exact, rtol=1e-4, atol=0)
+    torch.testing.assert_close(curve(model, x), exact, rtol=1e-4, atol=0)
 
 
 def test_a_run_repeats_bit_for_bit(model, x):
