@@ -1,6 +1,7 @@
 import csv
 import errno
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import filelock
@@ -59,7 +60,7 @@ def test_a_run_keeps_its_settings_and_metrics(finished):
     record = Run(finished).record
     assert Recipe(**record["recipe"]) == RECIPE
     assert (record["model"]["channels"], record["data"]["scenes"], record["notes"]) == ([2, 2], 20_000, {"who": "me"})
-    assert (record["environment"]["torch"], record["environment"]["backend"]) == (torch.__version__, "numba")
+    assert (record["environment"]["torch"], record["environment"]["backend"]) == (version("torch"), "numba")
     with (finished / "metrics.csv").open() as file:
         rows = list(csv.DictReader(file, quoting=csv.QUOTE_NONNUMERIC))
     assert rows == [row._asdict() for row in Run(finished).metrics]
