@@ -66,10 +66,12 @@ class LocalNorm(NamedTuple):
 class Launchers(Protocol):
     """The functions of `occfast_kernels.cpu.blt` and of `occfast_kernels.gpu`."""
 
-    def pack(self, weights: Terms, dtype: torch.dtype) -> Any:
+    def pack(self, weights: Terms, dtype: torch.dtype, keep_ties: bool = False) -> Any:
         """Lay the weights out for `infer` and `accumulate` on maps of `dtype`.
 
-        The result serves sources that have the same terms as `weights`, or the bottom-up term alone.
+        The result serves sources that have the same terms as `weights`, or the bottom-up term alone. With
+        `keep_ties` it serves only `accumulate`, which is then slower but rounds all pixels alike: equal neighbourhoods
+        give equal values of z, and blank ones give zero.
         """
 
     def infer(

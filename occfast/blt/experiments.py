@@ -45,9 +45,10 @@ def trace(model: "BLT", x: Tensor, state: State | None, steps: int | None, with_
     backend, frames = model._prepare(x, state, steps)
     activations: list[Any] = []
     terms: list[Terms] = []
+    differentiable = torch.is_grad_enabled()
 
     def recording(layer: Layer) -> Advance:
-        advance = layer.bind(backend, model._unobserved(x), exposed=torch.is_grad_enabled())
+        advance = layer.bind(backend, model._unobserved(x), keep_ties=differentiable, exposed=differentiable)
 
         def record(below: Tensor, own: Any, above: Any, step: int, _: bool) -> tuple[Tensor | None, Tensor]:
             activation, pooled = advance(below, own, above, step, True)
@@ -86,6 +87,11 @@ def lesion(model: "BLT", scales: dict[str, float], indices: Iterable[int] | int 
             setattr(layer, attribute, before)
 
 
+def confidence_of(logits: Tensor) -> Tensor:
+    """The largest softmax output."""
+    return logits.softmax(-1, dtype=torch.float32).amax(-1)
+
+
 @torch.no_grad()
 def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) -> Decision:
     if any(layer.statistics.training for layer in model.layers):
@@ -93,7 +99,7 @@ def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) ->
     if not 0 <= finite_number("confidence", confidence) <= 1:
         raise ValueError(f"confidence must be a probability from 0 to 1, got {confidence}")
     backend, frames = model._prepare(x, None, steps)
-    cells = model._bind(backend, x)
+    cells = model._bind(backend, x, shares_states=True)
     reaction_time = torch.empty(len(x), dtype=torch.int64, device=x.device)
     running, state, decided = torch.arange(len(x), device=x.device), None, None
     for step, frame in enumerate(frames):
@@ -102,7 +108,7 @@ def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) ->
         logits = model._read_out(tops)[:, 0]
         decided = logits if decided is None else decided.index_copy_(0, running, logits)
         reaction_time[running] = step + 1
-        (unsure,) = torch.nonzero(~(logits.softmax(-1, dtype=torch.float32).amax(-1) >= confidence), as_tuple=True)
+        (unsure,) = torch.nonzero(~(confidence_of(logits) >= confidence), as_tuple=True)
         if len(unsure) == 0 or step + 1 == len(frames):
             break
         if len(unsure) < len(running):

@@ -100,14 +100,15 @@ class Layer(nn.Module):
         above: Tensor | None = None,
         step: int = 0,
         backend: str = "auto",
+        keep_ties: bool = False,
     ) -> Tensor:
         """The state (N, C, H, W) at one step, from the input below and the previous states of this layer and above."""
         self._check(below, own, above)
-        state, _ = self._advance(backends.choose(backend, below), below, own, above, step, True)
+        state, _ = self._advance(backends.choose(backend, below), keep_ties, below, own, above, step, True)
         assert state is not None
         return state
 
-    def bind(self, backend: str, unobserved: bool, exposed: bool = False) -> Advance:
+    def bind(self, backend: str, unobserved: bool, keep_ties: bool, exposed: bool = False) -> Advance:
         """This layer's cell for one run of the time loop.
 
         A state that a hook or the caller sees (`exposed`) is pooled outside the kernels. So a change to it reaches the
@@ -116,7 +117,7 @@ class Layer(nn.Module):
         if exposed or has_hooks(self):
 
             def advance(below: Tensor, own: Any, above: Any, step: int, _: bool) -> tuple[Tensor, Tensor]:
-                state = self(below, own, above, step, backend=backend)
+                state = self(below, own, above, step, backend=backend, keep_ties=keep_ties)
                 # The neighbouring layers may have no hooks, and then check nothing.
                 self._check_maps("the state that a hook leaves", state, self._state_shape(below))
                 return state, reference.pool(state)
@@ -124,7 +125,7 @@ class Layer(nn.Module):
             return advance
         if unobserved and backend != "reference" and not self.statistics.training:
             return self._bind_inference(backend)
-        return lambda *arguments: self._advance(backend, *arguments)
+        return lambda *arguments: self._advance(backend, keep_ties, *arguments)
 
     def terms(self, backend: str, below: Tensor, own: Tensor | None, above: Tensor | None) -> tuple[Terms, Terms]:
         """The sources and weights of the terms that are present, in the dtypes that the back end computes with."""
@@ -150,7 +151,7 @@ class Layer(nn.Module):
         return Terms(*(_cast(weight, torch.float32) if backend == "numba" else weight for weight in weights))
 
     def _advance(
-        self, backend: str, below: Tensor, own: Tensor | None, above: Tensor | None, step: int, keep_state: bool
+        self, backend: str, keep_ties: bool, below: Tensor, own: Any, above: Any, step: int, keep_state: bool
     ) -> tuple[Tensor | None, Tensor]:
         sources, weights = self.terms(backend, below, own, above)
         statistics, count = self.statistics, below.shape[0] * below.shape[2] * below.shape[3]
@@ -163,9 +164,8 @@ class Layer(nn.Module):
         elif count == 1 and statistics.group is None:
             raise ValueError("x gives a layer one value per channel, and BN needs more to train: use a larger batch")
         lrn = [] if self.lrn is None else [float(constant) for constant in self.lrn]
-        cell = ops.Cell(
-            *sources, *weights, gamma, beta, mean, variance, statistics.eps, lrn, keep_state, backend, statistics.group
-        )
+        settings: tuple[Any, ...] = statistics.eps, lrn, keep_state, backend, statistics.group, keep_ties
+        cell = ops.Cell(*sources, *weights, gamma, beta, mean, variance, *settings)
         if backend == "reference":
             state, pooled, moments = _reference_cell(cell)
         elif statistics.training:
@@ -258,4 +258,5 @@ def _reference_cell(cell: ops.Cell) -> tuple[Tensor, Tensor, Tensor]:
         if cell.group is not None:
             moments = ranks.share_moments(moments, cell.count, cell.group)
     state = reference.activate(z, cell.norm(moments[0], moments[1]), cell.local_norm)
-    return state, reference.pool(state), moments
+    # A view, so that as with the kernels its gradient is only that through later steps.
+    return state.view_as(state), reference.pool(state), moments

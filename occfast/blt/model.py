@@ -120,7 +120,8 @@ class BLT(nn.Module):
             return_state: Return (logits, state) instead.
         """
         backend, frames = self._prepare(x, state, steps)
-        tops, state = unroll(self._bind(backend, x), self._read_later, frames, state, return_state)
+        cells = self._bind(backend, x, shares_states=return_state or state is not None)
+        tops, state = unroll(cells, self._read_later, frames, state, return_state)
         logits = self._read_out(tops)
         return (logits, state) if return_state else logits
 
@@ -178,9 +179,17 @@ class BLT(nn.Module):
     def _unobserved(self, x: Tensor) -> bool:
         return backends.unobserved(x) and x.shape[0] > 0 and not any(map(has_hooks, self.layers))
 
-    def _bind(self, backend: str, x: Tensor) -> list[Advance]:
+    def _bind(self, backend: str, x: Tensor, shares_states: bool) -> list[Advance]:
+        """Each layer's cell.
+
+        In a flat region, a pooling window's pixels tie. The weights' gradients are the same whichever wins, but not
+        those of the input or of a state. So the slower convolution that keeps ties runs if these may be looked at.
+        """
         unobserved = self._unobserved(x)
-        return [layer.bind(backend, unobserved) for layer in self.layers]
+        keep_ties = torch.is_grad_enabled() and (
+            x.requires_grad or (shares_states and not self.training) or any(map(has_hooks, self.layers))
+        )
+        return [layer.bind(backend, unobserved, keep_ties) for layer in self.layers]
 
     def _read_out(self, tops: list[Tensor]) -> Tensor:
         """The logits (N, T, classes) of the pooled top layer at each step."""

@@ -16,7 +16,7 @@ from occfast_kernels.cell import BatchNorm, Launchers, LocalNorm, Terms, Wanted
 class Cell(NamedTuple):
     """The arguments of every operator. Without `mean` and `variance` the statistics are the batch's.
 
-    With a `group` they are those of the batches of all its ranks.
+    With a `group` they are those of the batches of all its ranks. `keep_ties` is that of the back end's `pack`.
     """
 
     below: Tensor
@@ -34,6 +34,7 @@ class Cell(NamedTuple):
     keep_state: bool
     backend: str
     group: str | None
+    keep_ties: bool = False
 
     @property
     def sources(self) -> Terms:
@@ -59,7 +60,8 @@ class Cell(NamedTuple):
 
 _CELL = (
     "Tensor below, Tensor? own, Tensor? above, Tensor bottom_up, Tensor? lateral, Tensor? top_down, Tensor gamma, "
-    "Tensor beta, Tensor? mean, Tensor? variance, float eps, float[] lrn, bool keep_state, str backend, str? group"
+    "Tensor beta, Tensor? mean, Tensor? variance, float eps, float[] lrn, bool keep_state, str backend, str? group, "
+    "bool keep_ties=False"
 )
 _DIFFERENTIABLE, _TENSORS = 8, 10  # How many of the first arguments are.
 
@@ -119,11 +121,19 @@ def _infer(*arguments: Any) -> tuple[Tensor, Tensor]:
     return c.below.new_empty(0) if state is None else state, pooled
 
 
+def _on_corner(c: Cell) -> bool:
+    """Whether BN puts a blank region exactly on ReLU's corner, as in an untrained model in eval mode.
+
+    Only Winograd's algorithm would round it off there. To ask a GPU would mean to wait for it.
+    """
+    return c.backend == "numba" and c.mean is not None and not c.mean.logical_or(c.beta).all()
+
+
 def _cell(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     c = Cell(*arguments)
     kernels = _kernels_for(c)
     if c.count:
-        z, moments = kernels.accumulate(c.sources, kernels.pack(c.weights, c.below.dtype))
+        z, moments = kernels.accumulate(c.sources, kernels.pack(c.weights, c.below.dtype, c.keep_ties or _on_corner(c)))
     else:
         z, moments = _cell_shapes(*c)[2], c.gamma.new_zeros(2, len(c.gamma))
     if c.mean is not None and c.variance is not None:
@@ -187,7 +197,7 @@ class _CellFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad_state: Tensor | None, grad_pooled: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         refuse_double_backward()
-        absent = (None,) * (len(Cell._fields) - _DIFFERENTIABLE)
+        absent = (None,) * (len(ctx.needs_input_grad) - _DIFFERENTIABLE)
         if grad_state is None and grad_pooled is None:
             return (None,) * _DIFFERENTIABLE + absent
         z, moments, *tensors = ctx.saved_tensors

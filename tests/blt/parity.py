@@ -77,9 +77,9 @@ def upstream_for(output):
     return torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).to(output)
 
 
-def results(model, x, run=call):
-    """The output of `run`, every gradient and the running statistics."""
-    x = x.detach().to(model.layers[0].gamma).requires_grad_()
+def results(model, x, run=call, of_input=True):
+    """The output of `run`, every gradient and the running statistics. The input's gradient takes other kernels."""
+    x = x.detach().to(model.layers[0].gamma).requires_grad_(of_input)
     output = run(model, x)
     if output.requires_grad:
         output.backward(upstream_for(output))
@@ -105,10 +105,13 @@ def assert_same(got, plain, exact):
         assert_as_precise(*compared)
 
 
-def three_results(model, x, run=call):
+def three_results(model, x, run=call, of_input=True):
     """The results of the model, and of the reference in float32 and in float64."""
-    return [results(one, x, run) for one in (model, reference_of(model), reference_of(model, torch.float64))]
+    models = model, reference_of(model), reference_of(model, torch.float64)
+    return [results(one, x, run, of_input) for one in models]
 
 
 def assert_parity(model, x, run=call):
-    assert_same(*three_results(model, x, run))
+    for of_input in (False, True)[: 1 + torch.is_grad_enabled()]:
+        model.zero_grad()
+        assert_same(*three_results(model, x, run, of_input))

@@ -21,13 +21,13 @@ from tests.blt.parity import (
 from tests.precision import assert_as_precise
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_the_papers_network_matches_float64(backend, device, training):
+@pytest.mark.parametrize(("training", "of_input"), [(True, False), (True, True), (False, False), (False, True)])
+def test_the_papers_network_matches_float64(backend, device, training, of_input):
     model = shaken(occfast.BLT(lrn=STRONG, backend=backend)).to(device).train(training)
     x = clear_input(model)
-    got, plain, exact = three_results(model, x)
+    got, plain, exact = three_results(model, x, of_input=of_input)
     for name, value in exact.items():
-        assert (got[name].cpu() - value).norm() <= 1e-4 * value.norm(), name
+        assert value is None or (got[name].cpu() - value).norm() <= 1e-4 * value.norm(), name
     assert_same(got, plain, exact)
 
 
@@ -55,8 +55,8 @@ def networks(draw):
 
 def test_any_shape_matches_float64(backend, device):
     @settings(max_examples=6 if backend == "triton" else 150)
-    @given(networks(), st.sampled_from(["train", "eval", "no_grad"]), st.sampled_from([(), (2,), (4,)]))
-    def check(arguments, mode, frames):
+    @given(networks(), st.sampled_from(["train", "eval", "no_grad"]), st.sampled_from([(), (2,), (4,)]), st.booleans())
+    def check(arguments, mode, frames, of_input):
         torch.manual_seed(0)
         model = network(**arguments, backend=backend).to(device).train(mode == "train")
         height, width = arguments["image_size"]
@@ -65,7 +65,7 @@ def test_any_shape_matches_float64(backend, device):
         x = clear_input(model, (-(-8 // top_pixels), *frames, arguments["in_channels"], height, width))
         assert model.backend_for(x) == backend
         with torch.set_grad_enabled(mode != "no_grad"):
-            found = three_results(model, x)
+            found = three_results(model, x, of_input=of_input)
         # A kernel may be far larger than its map here. PyTorch then skips most taps and Winograd rounds on all, so
         # the bound is the one stated for whole networks, wherever float32 can reach it.
         for got, plain, exact, name in comparable(*found):
@@ -111,8 +111,10 @@ def test_training_follows_the_references_loss_curve(model, backend):
     torch.testing.assert_close(curve(model, x), exact, rtol=1e-4, atol=0)
 
 
-def test_a_run_repeats_bit_for_bit(model, x):
-    first = {name: value.clone() for name, value in results(model, x).items() if "running" not in name}
+@pytest.mark.parametrize("of_input", [True, False])
+def test_a_run_repeats_bit_for_bit(model, x, of_input):
+    first = results(model, x, of_input=of_input)
+    first = {name: value.clone() for name, value in first.items() if "running" not in name and value is not None}
     model.zero_grad()
-    second = results(model, x)
+    second = results(model, x, of_input=of_input)
     assert all(torch.equal(value, second[name]) for name, value in first.items())

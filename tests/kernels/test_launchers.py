@@ -77,14 +77,16 @@ def check(got, compute):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 class TestAgainstFloat64:
-    def test_accumulate(self, launchers, device, shape):
+    @pytest.mark.parametrize("keep_ties", [False, True])
+    def test_accumulate(self, launchers, device, shape, keep_ties):
         sources, weights, _, _ = draw(shape)
 
         def compute(dtype):
             z = reference.accumulate(moved(sources, dtype), moved(weights, dtype))
             return z, torch.stack([z.mean((0, 2, 3)), z.std((0, 2, 3), correction=0)])
 
-        z, moments = launchers.accumulate(moved(sources, device), launchers.pack(moved(weights, device), torch.float32))
+        packed = launchers.pack(moved(weights, device), torch.float32, keep_ties)
+        z, moments = launchers.accumulate(moved(sources, device), packed)
         assert z.is_contiguous(memory_format=torch.channels_last)
         check((z, torch.stack([moments[0], moments[1].sqrt()])), compute)
 
@@ -148,6 +150,16 @@ class TestAgainstFloat64:
         given = grad_y.to(device), z.to(device), moved(norm, device), sums.to(device) if batch_statistics else None
         got = launchers.accumulate_backward(*given, moved(sources, device), moved(weights, device), *wanted)
         check(got[0] + got[1], compute)
+
+
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_with_ties_kept_equal_neighbourhoods_give_equal_values(launchers, device, size):
+    below, weight = torch.randn(1, 19, 1, 1).repeat(1, 1, 13, 22), torch.randn(5, 19, size, size)
+    below[..., :2], below[..., 11:] = torch.randn(1, 19, 13, 2), 0
+    packed = launchers.pack(Terms(weight.to(device)), torch.float32, keep_ties=True)
+    z, _ = launchers.accumulate(Terms(below.to(device)), packed)
+    assert (z[..., 2:-2, 4:9] == z[..., 2:3, 4:5]).all()
+    assert not z[..., 13:].any()
 
 
 def test_a_tie_sends_the_gradient_to_the_first_pixel(launchers, device):

@@ -88,11 +88,11 @@ def accumulate_kernel(
 
 
 def plan(
-    sources: Terms, packed: Packed, tiling: Tiling, whole_windows: bool
+    sources: Terms, packed: Packed, tiling: Tiling, fixed_corners: int | None
 ) -> tuple[tuple[Tensor, ...], tuple[Product, ...]]:
     """The sources that are present, and their products."""
     inputs = tuple([0 if source is None else source.shape[1] for source in sources])
-    products = lay_out(connections(packed.channels, packed.kernel_size, inputs), tiling.depth, whole_windows)
+    products = lay_out(connections(packed.channels, packed.kernel_size, inputs), tiling.depth, fixed_corners)
     return tuple([dense(source) for source in sources if source is not None]), products
 
 
@@ -100,7 +100,8 @@ def convolve(sources: Terms, packed: Packed, want_moments: bool) -> tuple[Tensor
     below = sources.bottom_up
     size, device = measure(below), below.device
     tiling = choose("accumulate", packed.arithmetic, device, size[0])
-    maps, products = plan(sources, packed, tiling, whole_windows=False)
+    # Corners that share a block meet their taps at other places in the patch, and so round otherwise.
+    maps, products = plan(sources, packed, tiling, 1 if packed.keep_ties else None)
     tiles, (batch, _, height, width) = blocks(size[0], tiling.windows), below.shape
     z, partials = fresh((batch, packed.channels, height, width), below), None
     if want_moments:
@@ -125,7 +126,7 @@ def infer(
     size, device = measure(below), below.device
     activation = describe(packed.channels, lrn, below.dtype, packed.arithmetic)
     tiling = choose("infer", packed.arithmetic, device, size[0], wide=activation.block == WIDEST)
-    maps, products = plan(sources, packed, tiling, whole_windows=True)
+    maps, products = plan(sources, packed, tiling, fixed_corners=4)
     state, pooled = fresh_outputs(below, packed.channels, keep_state)
     tensors = (maps, packed.weights, norm_argument(norm), *output_arguments(state, pooled))
     arguments = (*tensors, *size, products, input_precision(packed.arithmetic), activation, tiling.windows)

@@ -22,6 +22,7 @@ class Packed(NamedTuple):
     channels: int
     kernel_size: int
     arithmetic: str
+    keep_ties: bool
 
 
 @triton.jit
@@ -113,11 +114,11 @@ def fold_gradients(partials: Tensor, weights: Sequence[Tensor], products: tuple[
     return grads
 
 
-def pack(weights: Terms, dtype: torch.dtype) -> Packed:
+def pack(weights: Terms, dtype: torch.dtype, keep_ties: bool = False) -> Packed:
     bottom_up, lateral, top_down = weights
     channels, below, kernel_size, _ = bottom_up.shape
     inputs = (below, 0 if lateral is None else channels, 0 if top_down is None else top_down.shape[0])
     arithmetic = arithmetic_for(dtype, bottom_up.device)
     products = lay_out(connections(channels, kernel_size, inputs))
     packed = pack_weights([weight for weight in weights if weight is not None], products, dtype, arithmetic)
-    return Packed(packed, channels, kernel_size, arithmetic)
+    return Packed(packed, channels, kernel_size, arithmetic, keep_ties)

@@ -82,17 +82,17 @@ def connections(channels: int, kernel_size: int, inputs: tuple[int, ...]) -> tup
 
 @cache
 def lay_out(
-    present: tuple[Connection | None, ...], depth_block: int = 16, whole_windows: bool = False
+    present: tuple[Connection | None, ...], depth_block: int = 16, fixed_corners: int | None = None
 ) -> tuple[Product, ...]:
     """Put the connections' weights end to end, and cut their products into tiles. The first does not depend on these.
 
-    With `whole_windows` one block holds all corners of all channels, however wide that makes it.
+    A block holds as many corners as fill its columns, or `fixed_corners` however wide that makes it.
     """
     products: list[Product] = []
     for connection in filter(None, present):
         inputs, outputs, size, source_side, target_side, _ = connection
         output_block = block_for(outputs, COLUMNS)
-        corners = target_side**2 if whole_windows else min(target_side**2, COLUMNS // output_block)
+        corners = fixed_corners or min(target_side**2, COLUMNS // output_block)
         turns = target_side**2 // corners
         if source_side == 2:
             rows, span, margin = size + (corners > 2), size + (corners > 1), size // 2

@@ -28,6 +28,7 @@ class Cell:
     lrn: LocalNorm | None = PAPER_LRN
     keep_state: bool = True
     pixel_gradient: bool = True
+    keep_ties: bool = False
 
     def tensors(self, dtype, device):
         """Every argument of every launcher. Weights are float32, as under autocast."""
@@ -60,11 +61,12 @@ class Cell:
     def launchers(self, given):
         """Each launcher as a function of no arguments."""
         packed = gpu.pack(given.weights, given.z.dtype)
+        for_training = gpu.pack(given.weights, given.z.dtype, keep_ties=True) if self.keep_ties else packed
         present = Wanted(*map(bool, self.inputs))
         wanted = (present._replace(bottom_up=self.pixel_gradient), present)
         return {
             "infer": lambda: gpu.infer(given.sources, packed, given.norm, self.lrn, self.keep_state),
-            "accumulate": lambda: gpu.accumulate(given.sources, packed),
+            "accumulate": lambda: gpu.accumulate(given.sources, for_training),
             "activate": lambda: gpu.activate(given.z, given.norm, self.lrn, self.keep_state),
             "activate_backward": lambda: gpu.activate_backward(
                 given.z, given.norm, self.lrn, given.grad_state, given.grad_pooled
@@ -92,6 +94,7 @@ FORMS = {
     "narrow_odd": Cell(5, (3, 5, 7), (3, 7, 5), 5, LocalNorm(2, 2.0, 0.2, 0.75)),
     "two_corners": Cell(64, (16, 64, 48), (1, 5, 6), 3, STRONG_LRN, keep_state=False),
     "one_corner": Cell(136, (8, 136, 72), (2, 3, 1), 3, LocalNorm(70, 1.0, 0.05, 0.75)),
+    "kept_ties": Cell(32, (2, 32, 32), (1, 5, 4), lrn=STRONG_LRN, keep_ties=True),
     "no_lrn": Cell(41, (1, 41, 35), (2, 1, 3), 1, None),
 }
 

@@ -92,7 +92,9 @@ def emulate_rounding():
             raise KernelFault("a tensor core needs a depth of 16")
         if left.dtype.scalar == tl.float32 and precision.name == "TF32":
             a, b = truncated_to_tf32(a), truncated_to_tf32(b)
-        return TensorHandle(a @ b + total.data, total.dtype.scalar)
+        # Like a GPU and unlike BLAS, einsum rounds all rows alike.
+        product = np.einsum("mk,nk->mn", np.ascontiguousarray(a), np.ascontiguousarray(b.T))
+        return TensorHandle(product + total.data, total.dtype.scalar)
 
     @wraps(InterpreterBuilder, "binary_op")
     def arithmetic(original, builder, left, right, operation):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tests.kernels.gpu.binaries import SHARED_KB, compiler
-from tests.kernels.gpu.cells import DTYPES, FORMS, paper_step
+from tests.kernels.gpu.cells import DTYPES, FORMS, Cell, paper_step
 
 # Batches that get a card's smaller tiles, its own, and 64-bit window numbers.
 BATCHES = {"few": 2, "many": 2**15, "vast": 2**31}
@@ -24,6 +24,7 @@ CONFIGURATIONS = [
     ("sm_86", "tf32", "two_corners", "many"),
     ("sm_89", "fp16", "paper", "vast"),
     ("sm_90", "fp16", "one_corner", "few"),
+    ("sm_90", "tf32", "kept_ties", "many"),
     ("sm_100", "bf16", "paper", "many"),
     ("sm_120", "bf16", "no_lrn", "many"),
     ("gfx942", "tf32", "two_corners", "many"),
@@ -52,6 +53,14 @@ def test_every_kernel_compiles_and_fits_the_card(compile_for, architecture, prec
     if precision != "float32":
         for binary in binaries:
             assert binary.kernel not in CONVOLUTIONS or binary.instructions.count(r"(HG?|UTCH)MMA.*|v_mfma.*"), binary
+
+
+def test_a_first_compilation_is_announced_once(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    for notices in (1, 0):
+        with compiler() as compile_cell:
+            compile_cell("sm_80", "bf16", Cell(1, (1, 0, 0), (1, 1, 1), 1, None, pixel_gradient=False))
+        assert capfd.readouterr().err.count("occfast is compiling kernels for this GPU") == notices
 
 
 @pytest.mark.parametrize("cell", PAPER_CELLS)

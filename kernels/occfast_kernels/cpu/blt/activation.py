@@ -9,10 +9,10 @@ stored. Between passes the pixels wait in a small workspace, with zeros between 
 past the first and last channel.
 """
 
-import math
 from typing import NamedTuple
 
 from occfast_kernels.cell import BatchNorm, LocalNorm
+from occfast_kernels.cpu.blt.norm import Norm, read_norm
 from occfast_kernels.cpu.blt.tiles import RUN, SIDE, Maps, Tile, corner, whole_vectors
 from occfast_kernels.cpu.compiling import piece, routine
 from occfast_kernels.cpu.elementary import exp, log
@@ -26,7 +26,6 @@ from occfast_kernels.cpu.vector import (
     load,
     load_first,
     local_vectors,
-    pointer,
     prefetch,
     rsqrt,
     slide,
@@ -43,14 +42,10 @@ _SCALE, _SHIFT, _MEAN, _INVERSE, SUM_Y, SUM_XY = range(6)
 
 
 class Activation(NamedTuple):
-    """The addresses of BN's four tensors, LRN's constants (`power` 0 for none), and the workspace's pixel stride."""
+    """BN, LRN's constants (`power` 0 for none), and the workspace's pixel stride."""
 
     channels: int
-    mean: int
-    variance: int
-    gamma: int
-    beta: int
-    eps: float
+    norm: Norm
     radius: int
     bias: float
     alpha: float
@@ -59,13 +54,11 @@ class Activation(NamedTuple):
 
     @staticmethod
     def of(norm: BatchNorm, lrn: LocalNorm | None) -> "Activation":
-        mean, variance, gamma, beta, eps = norm
-        channels = mean.shape[0]
+        channels = norm.mean.shape[0]
         radius, bias, alpha, power = (0, 1, 0, 0) if lrn is None else lrn
         radius = min(radius, channels - 1)
-        addresses = mean.data_ptr(), variance.data_ptr(), gamma.data_ptr(), beta.data_ptr()
         stride = whole_vectors(channels) + whole_vectors(max(radius, 1))
-        return Activation(channels, *addresses, float(eps), radius, float(bias), float(alpha), float(power), stride)
+        return Activation(channels, Norm.of(norm), radius, float(bias), float(alpha), float(power), stride)
 
 
 def workspace_size(activation: Activation) -> int:
@@ -84,14 +77,11 @@ def prepare_workspace(workspace: Pointer, activation: Activation) -> None:
     for at in range(0, _BUFFERS * _PIXELS * stride, LANES):
         store(workspace + at, 0)
     for channel in range(activation.channels):
-        mean = pointer(activation.mean)[channel]
-        inverse = 1 / math.sqrt(pointer(activation.variance)[channel] + activation.eps)
+        mean, inverse, gamma, beta = read_norm(activation.norm, channel)
         workspace[_MEAN * stride + channel] = mean
         workspace[_INVERSE * stride + channel] = inverse
-        workspace[_SCALE * stride + channel] = pointer(activation.gamma)[channel] * inverse
-        workspace[_SHIFT * stride + channel] = (
-            pointer(activation.beta)[channel] - mean * workspace[_SCALE * stride + channel]
-        )
+        workspace[_SCALE * stride + channel] = gamma * inverse
+        workspace[_SHIFT * stride + channel] = beta - mean * workspace[_SCALE * stride + channel]
 
 
 @piece
@@ -134,11 +124,8 @@ def _rectify(workspace: Pointer, activation: Activation, z: Maps, strip: Tile) -
         for window in range(_windows(strip)):
             keep_rolled()
             for member in range(4):
-                y = (
-                    scale
-                    * load_first(_fetch_ahead(z, _member(z, strip, window, member) + channel), z.channels - channel)
-                    + shift
-                )
+                pixel = _fetch_ahead(z, _member(z, strip, window, member) + channel)
+                y = scale * load_first(pixel, z.channels - channel) + shift
                 a, at = where(y <= 0, 0, y), (4 * window + member) * stride + channel
                 store(_buffer(workspace, activation, _ACTIVE) + at, a)
                 store(_buffer(workspace, activation, _SQUARES) + at, a * a)

@@ -9,15 +9,14 @@ convolution's adjoint. In each plane, with D = B' (patch of grad_z) B as [tile, 
 Each part owns a range of tiles and its own copy of the weights' gradient. The copies are added in a fixed order.
 """
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from occfast_kernels.cell import BatchNorm, Gradients, Terms, Wanted
 from occfast_kernels.cpu import memory
-from occfast_kernels.cpu.blt.activation import Activation
 from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
+from occfast_kernels.cpu.blt.norm import Norm, read_norm
 from occfast_kernels.cpu.blt.product import multiply, whole_rows
 from occfast_kernels.cpu.blt.streams import Stream, in_turn, stream_of
 from occfast_kernels.cpu.blt.tensors import ABSENT, dense, empty_maps, grid_of, maps_of
@@ -41,12 +40,18 @@ from occfast_kernels.cpu.vector import Pointer, pointer, store
 _MOST_SCRATCH = 1 << 30  # Values. Very wide layers use fewer threads, since each has a copy of the weights' gradient.
 _NO_MATRICES = Matrices(0, 0, 0)
 
+Streams = tuple[Stream, Stream, Stream]
+
 
 class _Term(NamedTuple):
-    """What the weights' gradient needs (`source`, `sums` from a part's start) and what the source's gradient needs."""
+    """What the weights' gradient needs, and then what the source's gradient needs.
+
+    The first one's planes start `sums_start` values into a part's scratch, and lie `sums_plane` apart.
+    """
 
     source: Maps
-    sums: Matrices
+    sums_start: int
+    sums_plane: int
     grad_source: Maps
     weights: Matrices
 
@@ -84,7 +89,7 @@ def _transform_gradient(job: _Job, grad: Planes, tile: Tile, count: int) -> None
 
 
 @piece
-def _fetches(job: _Job, maps: Maps, read: bool, first: int, count: int, done: int) -> tuple[Stream, Stream, Stream]:
+def _fetches(job: _Job, maps: Maps, read: bool, first: int, count: int, done: int) -> Streams:
     """A product fetches its own maps, and of grad_y and z a share that goes by its channels, of which `done` are."""
     own, grad_y = stream_of(maps, job.grid, job.group, read), stream_of(job.grad_y, job.grid, job.group, True)
     start = grad_y.address + int(grad_y.pace * (first + count * done / job.all_channels))
@@ -95,26 +100,26 @@ def _fetches(job: _Job, maps: Maps, read: bool, first: int, count: int, done: in
 
 @routine
 def _add_weight_gradient(
-    job: _Job, term: _Term, sums: Pointer, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Any
+    job: _Job, term: _Term, sums: Pointer, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Streams
 ) -> None:
     transform_tiles(planes, job.grid, term.source, tile, count)
     shape = (term.source.channels, job.blocks * job.grad_y.channels, count)
     for plane in range(PLANES):
         if fills(job.size, plane) and not (term.source.halved and on_edge(plane, SPAN - 1)):
-            out, fetch = (sums + plane * term.sums.plane, term.sums.row), in_turn(streams, 0, count, plane)
+            out, fetch = (sums + plane * term.sums_plane, job.grad_row), in_turn(streams, 0, count, plane, PLANES)
             left, right = (planes.first + plane * planes.plane, 1), (grad.first + plane * grad.plane, grad.tile)
             multiply(out, left, planes.tile, right, shape, True, fetch)
 
 
 @routine
 def _write_source_gradient(
-    job: _Job, term: _Term, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Any
+    job: _Job, term: _Term, grad: Planes, planes: Planes, tile: Tile, count: int, streams: Streams
 ) -> None:
     target, weights = term.grad_source, term.weights
     for plane in range(PLANES):
         if not (target.halved and on_edge(plane, SPAN - 1)):
             shape = (count, target.channels, job.blocks * job.grad_y.channels if fills(job.size, plane) else 0)
-            out, fetch = (planes.first + plane * planes.plane, planes.tile), in_turn(streams, 0, count, plane)
+            out, fetch = (planes.first + plane * planes.plane, planes.tile), in_turn(streams, 0, count, plane, PLANES)
             left = grad.first + plane * grad.plane, grad.tile
             multiply(out, left, 1, (pointer(weights.address) + plane * weights.plane, weights.row), shape, False, fetch)
     restore_tiles(target, job.grid, tile, count, planes)
@@ -134,7 +139,7 @@ def _backward_part(part: int, parts: int, job: _Job) -> None:
         for term in job.terms:
             if term.source.address:
                 streams = _fetches(job, term.source, True, first, count, done)
-                _add_weight_gradient(job, term, own + term.sums.address // 4, grad, planes, tile, count, streams)
+                _add_weight_gradient(job, term, own + term.sums_start, grad, planes, tile, count, streams)
                 done += term.source.channels
             if term.grad_source.address:
                 streams = _fetches(job, term.grad_source, False, first, count, done)
@@ -143,21 +148,20 @@ def _backward_part(part: int, parts: int, job: _Job) -> None:
 
 
 @piece
-def _write_blend(blend: Pointer, norm: Activation, sums: int, count: int) -> None:
+def _write_blend(blend: Pointer, norm: Norm, channels: int, sums: int, count: int) -> None:
     """BN's input gradient, as the coefficients of grad_y, z and 1. `sums` is an address, or 0 for none."""
-    channels = norm.channels
     for channel in range(channels):
-        inverse = 1 / math.sqrt(pointer(norm.variance)[channel] + norm.eps)
-        own, constant, slope = pointer(norm.gamma)[channel] * inverse, 0.0, 0.0
+        mean, inverse, gamma, _ = read_norm(norm, channel)
+        own, constant, slope = gamma * inverse, 0.0, 0.0
         if sums:
             slope = -own * inverse * pointer(sums)[channels + channel] / count
-            constant = -own * pointer(sums)[channel] / count - slope * pointer(norm.mean)[channel]
+            constant = -own * pointer(sums)[channel] / count - slope * mean
         blend[channel], blend[channels + channel], blend[2 * channels + channel] = own, slope, constant
 
 
 @kernel
-def _backward(parts: int, job: _Job, norm: Activation, sums: int, count: int) -> None:
-    _write_blend(pointer(job.blend), norm, sums, count)
+def _backward(parts: int, job: _Job, norm: Norm, sums: int, count: int) -> None:
+    _write_blend(pointer(job.blend), norm, job.grad_y.channels, sums, count)
     run_parts(_backward_part, parts, job)
 
 
@@ -177,18 +181,16 @@ def accumulate_backward(
     depth = blocks * channels
     grad_row = whole_vectors(depth + -channels % LANES)
     term_row = whole_vectors(whole_rows(max(source.shape[1] for source in sources if source is not None)))
-
     group = group_size(grad_row + term_row)
 
     terms, held, sums_size, all_channels = [], [], 0, 0
     grad_sources: list[Tensor | None] = [None] * 3
     for index, (source, weight) in enumerate(zip(sources, weights, strict=True)):
-        read, summed, written, packed, top_down = ABSENT, _NO_MATRICES, ABSENT, _NO_MATRICES, index == 2
+        read, sums_plane, written, packed, top_down = ABSENT, 0, ABSENT, _NO_MATRICES, index == 2
         if source is not None and want_weights[index]:
             held.append(dense(source))
             read = maps_of(held[-1], top_down)
-            summed = Matrices(4 * sums_size, plane_stride(whole_rows(read.channels) * grad_row), grad_row)
-            sums_size += PLANES * summed.plane
+            sums_plane = plane_stride(whole_rows(read.channels) * grad_row)
         if source is not None and weight is not None and want_sources[index]:
             row = whole_vectors(source.shape[1])
             held.append(memory.empty((PLANES * plane_stride(depth * row),)))
@@ -196,7 +198,8 @@ def accumulate_backward(
             pack_taps(Taps.of(weight, transposed=not top_down), packed)
             grad_sources[index] = empty_maps(*source.shape)
             written = maps_of(grad_sources[index], top_down)
-        terms.append(_Term(read, summed, written, packed))
+        terms.append(_Term(read, sums_size, sums_plane, written, packed))
+        sums_size += PLANES * sums_plane
         all_channels += read.channels + written.channels
 
     grad_plane, term_plane = plane_stride(group * grad_row), plane_stride(group * term_row)
@@ -206,12 +209,12 @@ def accumulate_backward(
     layout = group, grad_plane, grad_row, term_plane, term_row, scratch, scratch_size, sums_size, all_channels
     blend = scratch + 4 * parts * scratch_size
     job = _Job(grid, maps_of(grad_y), z.data_ptr(), blend, tuple(terms), size, blocks, *layout)
-    _backward(parts, job, Activation.of(norm, None), 0 if sums is None else sums.data_ptr(), z.numel() // channels)
+    _backward(parts, job, Norm.of(norm), 0 if sums is None else sums.data_ptr(), z.numel() // channels)
 
     grad_weights: list[Tensor | None] = [None] * 3
     for index, (term, weight) in enumerate(zip(terms, weights, strict=True)):
         if weight is not None and term.source.address:
             grad_weights[index] = gradient = weight.new_empty(weight.shape)
-            first = term.sums._replace(address=scratch + term.sums.address)
+            first = Matrices(scratch + 4 * term.sums_start, term.sums_plane, grad_row)
             unpack_taps(Taps.of(gradient, transposed=index != 2), first, parts, scratch_size)
     return Gradients(*grad_sources), Gradients(*grad_weights)

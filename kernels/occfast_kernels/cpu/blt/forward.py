@@ -4,7 +4,8 @@
 
 Along the depth stand the top-down, lateral and bottom-up terms, in this order, each with all of its 3x3 blocks. So
 absent terms, and the planes in which the top-down term is zero, only move the start. Each part owns a range of tiles,
-and takes them in groups whose planes stay in the second-level cache.
+and takes them in groups whose planes stay in the second-level cache. The planes are those of `winograd`, or of `direct`
+where ties must be kept or the kernel is 1x1.
 """
 
 import functools
@@ -16,15 +17,17 @@ from torch import Tensor
 from occfast_kernels.cell import BatchNorm, LocalNorm, Terms
 from occfast_kernels.cpu import memory
 from occfast_kernels.cpu.blt.activation import Activation, activate_run, prepare_workspace, workspace_size
+from occfast_kernels.cpu.blt.direct import copy_patches, copy_tiles, margin_of
 from occfast_kernels.cpu.blt.groups import count_group_parts, group_size, share_tiles
 from occfast_kernels.cpu.blt.moments import Moments, add_tiles, empty_moments, merge_parts
 from occfast_kernels.cpu.blt.product import multiply
 from occfast_kernels.cpu.blt.streams import Stream, in_turn, stream_of
 from occfast_kernels.cpu.blt.tensors import dense, empty_maps, empty_states, grid_of, maps_of
 from occfast_kernels.cpu.blt.tiles import RUN, SIDE, Grid, Maps, Tile, following, locate, run_from, whole_vectors
-from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, fills, pack_taps
+from occfast_kernels.cpu.blt.weights import Matrices, Taps, block_shift, count_blocks, pack_taps
 from occfast_kernels.cpu.blt.winograd import (
     PLANES,
+    SPAN,
     Planes,
     on_edge,
     plane_stride,
@@ -41,13 +44,14 @@ _RUN_PIXELS = RUN * SIDE * SIDE
 
 
 class Packed(NamedTuple):
-    """A cell's weights in Winograd's planes, and the memory that holds them."""
+    """A cell's weights in planes, and the memory that holds them."""
 
     storage: Tensor
     weights: Matrices
     size: int
     depth: int
     channels: int
+    direct: bool
 
 
 class _Layout(NamedTuple):
@@ -70,12 +74,23 @@ class _Convolution(NamedTuple):
     blocks: int
     depth: int
     channels: int
+    direct: bool
     scratch: int
     layout: _Layout
 
 
-def pack(weights: Terms, dtype: torch.dtype) -> Packed:
+class _Product(NamedTuple):
+    """The planes that one matrix product writes and reads, and whether a single block's top-down term is zero there."""
+
+    z: int
+    sources: int
+    weights: int
+    no_top_down: bool
+
+
+def pack(weights: Terms, dtype: torch.dtype, keep_ties: bool = False) -> Packed:
     channels, _, size, _ = weights.bottom_up.shape
+    direct = keep_ties or size == 1
     terms = [Taps.of(weight, transposed=term == 2) for term in (2, 1, 0) if (weight := weights[term]) is not None]
     blocks, row = count_blocks(size), whole_vectors(channels)
     depth = blocks * sum(taps.inputs for taps in terms)
@@ -83,9 +98,9 @@ def pack(weights: Terms, dtype: torch.dtype) -> Packed:
     storage = memory.empty((PLANES * plane,))
     first = address = storage.data_ptr()
     for taps in terms:
-        pack_taps(taps, Matrices(address, plane, row))
+        pack_taps(taps, Matrices(address, plane, row), direct)
         address += 4 * blocks * taps.inputs * row
-    return Packed(storage, Matrices(first, plane, row), size, depth, channels)
+    return Packed(storage, Matrices(first, plane, row), size, depth, channels, direct)
 
 
 @functools.cache
@@ -98,13 +113,13 @@ def _lay_out(depth: int, row: int, more: int) -> _Layout:
 
 def _plan(sources: list[Tensor | None], grid: Grid, packed: Packed, more_scratch: int) -> tuple[int, _Convolution]:
     below, own, above = maps_of(sources[0]), maps_of(sources[1]), maps_of(sources[2], halved=True)
-    _, (address, plane, row), size, whole_depth, channels = packed
+    _, (address, plane, row), size, whole_depth, channels, direct = packed
     blocks, parts = count_blocks(size), count_group_parts(grid.tiles)
     depth = blocks * (below.channels + own.channels + above.channels)
     weights = Matrices(address + 4 * (whole_depth - depth) * row, plane, row)
     layout = _lay_out(depth + -below.channels % LANES, row, more_scratch)  # The last vector may reach past the depth.
-    scratch = memory.scratch(parts * layout.size)
-    return parts, _Convolution(grid, (above, own, below), weights, size, blocks, depth, channels, scratch, layout)
+    scratch, maps = memory.scratch(parts * layout.size), (above, own, below)
+    return parts, _Convolution(grid, maps, weights, size, blocks, depth, channels, direct, scratch, layout)
 
 
 @piece
@@ -122,28 +137,54 @@ def _streams(job: _Convolution, written: Maps) -> tuple[Stream, ...]:
     return read[0], read[1], read[2], stream_of(written, grid, group, False)
 
 
+@piece
+def _multiply_planes(
+    job: _Convolution, z: Planes, sources: Planes, product: _Product, count: int, add: bool, fetch: tuple[int, float]
+) -> None:
+    skip, weights = job.sources[0].channels if job.blocks == 1 and product.no_top_down else 0, job.weights
+    left = sources.first + (product.sources * sources.plane + skip), sources.tile
+    right = pointer(weights.address) + (product.weights * weights.plane + skip * weights.row), weights.row
+    multiply(
+        (z.first + product.z * z.plane, z.tile), left, 1, right, (count, job.channels, job.depth - skip), add, fetch
+    )
+
+
 @routine
 def _convolve_group(
     job: _Convolution, streams: tuple[Stream, ...], sources: Planes, z: Planes, first: int, count: int
 ) -> None:
     """Fill z's planes for `count` tiles."""
-    tile, planes = locate(job.grid, first), sources
+    tile, planes, margin = locate(job.grid, first), sources, margin_of(job.size)
     for maps in job.sources:
         for block in range(job.blocks if maps.address else 0):
             shift = block_shift(job.size, block)
-            if maps.halved:
+            if job.direct:
+                copy_patches(planes, job.grid, maps, tile, count, shift, margin)
+            elif maps.halved:
                 transform_halved_patches(planes, job.grid, maps, tile, count, shift, job.blocks == 1)
             else:
                 transform_patches(planes, job.grid, maps, tile, count, shift, None)
             planes = Planes(planes.first + maps.channels, planes.plane, planes.tile)
-    for plane in range(PLANES):
-        skip = job.sources[0].channels if job.blocks == 1 and on_edge(plane, 0) else 0
-        left = sources.first + (plane * sources.plane + skip), sources.tile
-        right = pointer(job.weights.address) + (plane * job.weights.plane + skip * job.weights.row), job.weights.row
-        shape = (count, job.channels, job.depth - skip if fills(job.size, plane) else 0)
-        multiply(
-            (z.first + plane * z.plane, z.tile), left, 1, right, shape, False, in_turn(streams, first, count, plane)
-        )
+    if job.direct:
+        for pixel in range(SIDE * SIDE):
+            (y, x), fetch = divmod(pixel, SIDE), in_turn(streams, first, count, pixel, SIDE * SIDE)
+            for i in range(margin, 3 - margin):
+                for j in range(margin, 3 - margin):
+                    # A patch starts on an odd row and column, and the top-down term's pixels sit on even ones.
+                    product = _Product(y * SPAN + x, (y + i) * SPAN + x + j, i * SPAN + j, (y + i) & (x + j) & 1 == 0)
+                    _multiply_planes(job, z, sources, product, count, i + j > 2 * margin, fetch)
+    else:
+        for plane in range(PLANES):
+            fetch = in_turn(streams, first, count, plane, PLANES)
+            _multiply_planes(job, z, sources, _Product(plane, plane, plane, on_edge(plane, 0)), count, False, fetch)
+
+
+@piece
+def _restore(job: _Convolution, z: Maps, grid: Grid, tile: Tile, count: int, planes: Planes) -> None:
+    if job.direct:
+        copy_tiles(z, grid, tile, count, planes)
+    else:
+        restore_tiles(z, grid, tile, count, planes)
 
 
 @routine
@@ -161,7 +202,7 @@ def _infer_part(part: int, parts: int, work: tuple[_Convolution, Activation, Map
         while done < count:
             run, length = run_from(job.grid, tile, count - done)
             planes = Planes(z_planes.first + done * z_planes.tile, z_planes.plane, z_planes.tile)
-            restore_tiles(z, Grid(z.height, z.width, RUN), Tile(0, 0, 0, SIDE, SIDE), length, planes)
+            _restore(job, z, Grid(z.height, z.width, RUN), Tile(0, 0, 0, SIDE, SIDE), length, planes)
             activate_run(workspace, activation, z, Tile(0, 0, 0, run.rows, run.columns), run, state, pooled)
             done, tile = done + length, following(job.grid, run)
 
@@ -192,7 +233,7 @@ def _accumulate_part(part: int, parts: int, work: tuple[_Convolution, Maps, Mome
     for first in range(start, stop, job.layout.group):
         count, tile = min(job.layout.group, stop - first), locate(job.grid, first)
         _convolve_group(job, streams, source_planes, z_planes, first, count)
-        restore_tiles(z, job.grid, tile, count, z_planes)
+        _restore(job, z, job.grid, tile, count, z_planes)
         add_tiles(moments, part, job.grid, z, tile, count)
 
 

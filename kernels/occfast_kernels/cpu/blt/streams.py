@@ -7,7 +7,6 @@ steady number of bytes a tile, give or take a band.
 from typing import NamedTuple
 
 from occfast_kernels.cpu.blt.tiles import SIDE, Grid, Maps
-from occfast_kernels.cpu.blt.winograd import PLANES
 from occfast_kernels.cpu.compiling import piece
 
 
@@ -30,8 +29,8 @@ def stream_of(maps: Maps, grid: Grid, group: int, read: bool) -> Stream:
 
 
 @piece
-def in_turn(streams: tuple[Stream, ...], first: float, count: float, plane: int) -> tuple[int, float]:
-    """The address and number of bytes to fetch in one plane, so that all planes cover `count` tiles of each stream."""
-    turns = PLANES // len(streams)
-    stream, size = streams[plane // turns], count / turns
-    return stream.address + int(stream.pace * (first + size * (plane % turns))), stream.pace * size
+def in_turn(streams: tuple[Stream, ...], first: float, count: float, product: int, products: int) -> tuple[int, float]:
+    """The address and number of bytes to fetch in one of some products, which cover `count` tiles of each stream."""
+    turns = products // len(streams)
+    stream, size = streams[product // turns], count / turns
+    return stream.address + int(stream.pace * (first + size * (product % turns))), stream.pace * size

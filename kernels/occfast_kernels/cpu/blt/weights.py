@@ -91,8 +91,8 @@ def _lanes_of_tap(taps: Taps, y: int, x: int, count: int) -> Mask:
 
 
 @routine
-def _pack_part(part: int, parts: int, job: tuple[Taps, Matrices, int]) -> None:
-    taps, packed, rows = job
+def _pack_part(part: int, parts: int, job: tuple[Taps, Matrices, int, bool]) -> None:
+    taps, packed, rows, direct = job
     first, last = share(rows, part, parts)
     block_taps, half = local_vectors(), local_vectors()
     for row in range(first, last):
@@ -100,30 +100,29 @@ def _pack_part(part: int, parts: int, job: tuple[Taps, Matrices, int]) -> None:
         top, left = block_corner(taps.size, block)
         for output in range(0, taps.outputs, LANES):
             source = pointer(taps.address) + (channel * taps.input_stride + output * taps.output_stride)
-            for x in range(3):
-                for y in range(3):
+            target = pointer(packed.address) + (row * packed.row + output)
+            taken, stride = (target, packed.plane) if direct else (block_taps, LANES)
+            for y in range(3):
+                for x in range(3):
                     lanes = _lanes_of_tap(taps, top + y, left + x, taps.outputs - output)
                     at = source + ((top + y) * taps.y_stride + (left + x) * taps.x_stride)
-                    store(block_taps + y * LANES, load_strided(at, taps.output_stride, lanes))
-                column = taps_to_planes(load(block_taps), load(block_taps + LANES), load(block_taps + 2 * LANES))
-                store_six(half + x * LANES, ROW, column)
-            for y in range(SPAN):
-                at, target = (
-                    half + y * ROW,
-                    pointer(packed.address) + (y * SPAN * packed.plane + row * packed.row + output),
-                )
-                store_six(target, packed.plane, taps_to_planes(load(at), load(at + LANES), load(at + 2 * LANES)))
+                    store(taken + (y * SPAN + x) * stride, load_strided(at, taps.output_stride, lanes))
+            if not direct:
+                for x in range(3):
+                    store_six(half + x * LANES, ROW, taps_to_planes(block_taps + x * LANES, ROW))
+                for y in range(SPAN):
+                    store_six(target + y * SPAN * packed.plane, packed.plane, taps_to_planes(half + y * ROW, LANES))
 
 
 @kernel
-def _pack(parts: int, job: tuple[Taps, Matrices, int]) -> None:
+def _pack(parts: int, job: tuple[Taps, Matrices, int, bool]) -> None:
     run_parts(_pack_part, parts, job)
 
 
-def pack_taps(taps: Taps, packed: Matrices) -> None:
-    """packed[plane][block * inputs + input, output] = G taps G'."""
+def pack_taps(taps: Taps, packed: Matrices, direct: bool = False) -> None:
+    """packed[plane][block * inputs + input, output] = G taps G', or the taps themselves for a `direct` convolution."""
     rows = count_blocks(taps.size) * taps.inputs
-    _pack(count_parts(rows // 8), (taps, packed, rows))
+    _pack(count_parts(rows // 8), (taps, packed, rows, direct))
 
 
 @routine

@@ -110,13 +110,12 @@ def _tile_to_planes(t: Pointer, stride: int) -> Six:
 
 
 @piece
-def taps_to_planes(g0: Vector, g1: Vector, g2: Vector) -> Six:
+def taps_to_planes(g: Pointer, stride: int) -> Six:
     """G g."""
+    g0, g1, g2 = load(g), load(g + stride), load(g + 2 * stride)
     even_p, odd_p, even_q, odd_q = g0 + _P2 * g2, P * g1, g0 + _Q2 * g2, Q * g1
-    at_p, at_q = (
-        (_AT_P * (even_p + odd_p), _AT_P * (even_p - odd_p)),
-        (_AT_Q * (even_q + odd_q), _AT_Q * (even_q - odd_q)),
-    )
+    at_p = _AT_P * (even_p + odd_p), _AT_P * (even_p - odd_p)
+    at_q = _AT_Q * (even_q + odd_q), _AT_Q * (even_q - odd_q)
     return _AT_0 * g0, at_p[0], at_p[1], at_q[0], at_q[1], g2
 
 
@@ -208,10 +207,8 @@ def transform_halved_patches(
         origin = pointer(maps.address) + offset_of(maps, tile.image, 2 * top, 2 * left)
         for channel in range(0, maps.channels, LANES):
             for x in range(3):
-                at, lanes = (
-                    origin + (x * maps.channels + channel),
-                    _lanes(left + x, maps.width, maps.channels - channel),
-                )
+                at = origin + (x * maps.channels + channel)
+                lanes = _lanes(left + x, maps.width, maps.channels - channel)
                 a = load_first(at, _lanes(top, maps.height, lanes))
                 b = load_first(at + down, _lanes(top + 1, maps.height, lanes))
                 c = load_first(at + 2 * down, _lanes(top + 2, maps.height, lanes))
