@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, check_scalar, validate_data
 
+from occfast.arguments import one_of
 from occfast.recall.appearance import fit_appearance
 from occfast.recall.preparation import TrainingSet, prepare
 from occfast.storage import FileFormat
@@ -71,7 +72,8 @@ class RecallEstimator(BaseEstimator):
         arrays = {name: getattr(self, name) for name in self._saved_arrays}
         if self.spatial_ is not None:
             arrays |= dict(zip(Model._fields[1:], self.spatial_[1:], strict=True))
-        self._format.write(path, self._settings(), {name: torch.tensor(array) for name, array in arrays.items()})
+        tensors = {name: torch.from_numpy(np.require(array, None, ("C", "W"))) for name, array in arrays.items()}
+        self._format.write(path, self._settings(), tensors)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -109,12 +111,9 @@ class RecallEstimator(BaseEstimator):
 
     def _keep(self, X: ArrayLike, training: TrainingSet, encoder: np.ndarray, decoder: np.ndarray) -> None:
         """Take on the fitted weights. Nothing is set before this, so a fit that fails leaves the old model whole."""
-        shape = training.image_shape
-        model = (
-            None
-            if shape is None
-            else fit_appearance(training.rows, training.mean / training.spread, encoder, decoder, shape)
-        )
+        shape, model = training.image_shape, None
+        if shape is not None:
+            model = fit_appearance(training.rows, training.mean / training.spread, encoder, decoder, shape)
         validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = len(training.mean)
         self.mean_, self.spread_, self.image_shape_ = training.mean, training.spread, shape
@@ -127,8 +126,7 @@ class RecallEstimator(BaseEstimator):
 
     def _plan(self, image_shape: tuple[int, ...] | None) -> tuple[str, int]:
         """The method and the number of iterations. Both may be changed after fitting."""
-        if self.method not in ("auto", *DEFAULT_ITERATIONS):
-            raise ValueError(f"method must be 'auto', 'spatial' or 'paper', got {self.method!r}")
+        one_of("method", self.method, ("auto", *DEFAULT_ITERATIONS))
         if self.method == "spatial" and image_shape is None:
             raise ValueError("method='spatial' needs images: fit on (N, height, width), or give image_shape")
         method = "paper" if self.method == "paper" or image_shape is None else "spatial"

@@ -79,16 +79,17 @@ class RobustClassifier(ClassifierMixin, RecallEstimator):
         if len(classes) < 2:
             raise ValueError(f"y must have at least two classes, got one class: {classes.tolist()[0]!r}")
 
-        # Images of mean length one, so that the defaults suit every size.
-        length = math.sqrt(training.rows.shape[1])
+        # As for images of mean length one, so that the defaults suit every size.
+        size = training.rows.shape[1]
+        memory_weight, ridge = self.memory_weight / size, self.ridge * size
         network, iterations = train_jointly(
-            training.rows / length, labels, training.n_components, self.memory_weight, self.ridge, max_iter
+            training.rows, labels, training.n_components, memory_weight, ridge, max_iter
         )
         if iterations >= max_iter:
             warnings.warn(f"training did not converge in max_iter={max_iter} iterations", ConvergenceWarning, 2)
         self._keep(X, training, network.encoder, network.decoder)
         self.classes_, self.n_iter_ = classes, iterations
-        self.readout_, self.bias_ = network.readout / (length * training.spread), network.bias
+        self.readout_, self.bias_ = network.readout / training.spread, network.bias
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from occfast.recall.axes import principal_axes
 from occfast.recall.base import RecallEstimator
-from occfast.recall.training import principal_axes
 from occfast.storage import FileFormat
 from occfast_kernels.cpu.recall.batch import restored_dtype
 

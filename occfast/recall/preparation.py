@@ -22,23 +22,26 @@ class TrainingSet:
 
 
 def prepare(X: ArrayLike, n_components: int | None, center: bool, image_shape: tuple[int, ...] | None) -> TrainingSet:
-    images = check_array(X, dtype=np.float64, order="C", allow_nd=True, copy=True, ensure_all_finite=False)
+    images = check_array(X, dtype=(np.float64, np.float32, np.uint8), allow_nd=True, ensure_all_finite=False)
     if images.ndim > 4 or images.size == 0:
         raise ValueError(f"X must be (N, M), (N, height, width) or (N, height, width, channels), got {images.shape}")
     rows = images.reshape(len(images), -1)
-    for broken in np.flatnonzero(~np.isfinite(rows).all(axis=1)):
-        raise ValueError(f"image {broken} of X contains NaN or infinity")
+    peak = max(float(rows.max()), -float(rows.min())) or 1.0
+    if not math.isfinite(peak):
+        raise ValueError(f"image {np.isfinite(rows).all(axis=1).argmin()} of X contains NaN or infinity")
     shape = _choose_shape(images.shape[1:], image_shape)
     n_components = _choose_components(n_components, *rows.shape)
 
-    peak = max(rows.max(), -rows.min()) or 1.0
-    rows /= peak
-    mean = rows.mean(axis=0) if center else np.zeros(rows.shape[1])
-    spread = math.sqrt(rows.var(axis=0).mean())
+    rows = np.divide(rows, peak, dtype=np.float64, order="C")  # So that no square overflows.
+    mean = rows.mean(axis=0)
+    rows -= mean
+    spread = math.sqrt(np.vdot(rows, rows) / rows.size)
     if spread < 1e-9:  # The images are all the same.
         spread = 1.0
-    rows -= mean
-    rows /= spread
+    if not center:
+        rows += mean
+        mean[:] = 0
+    rows *= 1 / spread
     return TrainingSet(rows, mean * peak, float(spread * peak), shape, n_components)
 
 

@@ -1,17 +1,25 @@
-"""Fits the weights: the memory alone (equation 2), or memory and classifier together (equations 8 to 12)."""
+"""Trains the memory and the classifier together (equations 8 to 12)."""
 
+import functools
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 import scipy.optimize
-from scipy.special import log_softmax, softmax
-from sklearn.utils.extmath import svd_flip
-from threadpoolctl import threadpool_limits
+import torch
+from scipy.special import softmax
+from threadpoolctl import ThreadpoolController
 
-# L-BFGS starts afresh after this many iterations, with new step sizes: the curvature changes as the read-out grows.
-_STAGE = 40
+from occfast.recall.axes import Spectrum
+
+# L-BFGS starts afresh after each of these numbers of iterations, with new steps: the curvature changes as the
+# read-out grows, and fastest at first.
+_STAGES = (8, 12, 20, 40)
 _TOLERANCE = 1e-7
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 class Network(NamedTuple):
@@ -21,19 +29,6 @@ class Network(NamedTuple):
     decoder: np.ndarray
     readout: np.ndarray
     bias: np.ndarray
-
-
-def principal_axes(rows: np.ndarray, most: int | None = None) -> np.ndarray:
-    """The right singular vectors of the rows, the most important first. The first H of them minimise equation 2.
-
-    Axes beyond the rank of the rows are zero, since rounding alone would choose their direction.
-    """
-    tall = len(rows) >= rows.shape[1]
-    gram = rows.T @ rows if tall else rows @ rows.T
-    power, vectors = (array[..., ::-1][..., :most] for array in np.linalg.eigh(gram))
-    axes = vectors.T if tall else np.ascontiguousarray(vectors.T) @ rows
-    lengths = np.where(power > 1e-13 * max(power[0], 1), np.linalg.norm(axes, axis=1), np.inf)
-    return svd_flip(None, np.divide(axes, lengths[:, None], order="C"), u_based_decision=False)[1]
 
 
 @dataclass(frozen=True)
@@ -55,42 +50,63 @@ class Criterion:
         """The value, and its gradient, which is equation 12."""
         encoder, decoder, readout, bias = network
         templates = (readout - readout.mean(axis=0)) @ encoder
-        log_p = log_softmax(self.scores @ templates.T + bias, axis=1)
-        truth = np.arange(len(log_p)), self.labels
-        surprise = -np.exp(log_p)
+        log_p = torch.from_numpy(self._product(self.scores, templates.T).T + bias[:, None]).log_softmax(0)
+        truth = self.labels, np.arange(len(self.labels))
+        surprise = -log_p.exp().numpy()
         surprise[truth] += 1
-        to_templates = surprise.T @ self.scores - self.ridge * templates
+        to_templates = self._product(surprise, self.scores) - self.ridge * templates
 
         hidden_by_input = encoder * self.power
         hidden_by_error = hidden_by_input - hidden_by_input @ encoder.T @ decoder
         l1 = (np.vdot(hidden_by_input + hidden_by_error, decoder) - self.power.sum()) / 2
         to_encoder = decoder * self.power - decoder @ decoder.T @ hidden_by_input
 
-        value = log_p[truth].sum() + self.memory_weight * l1 - self.ridge * np.vdot(templates, templates) / 2
+        value = log_p.numpy()[truth].sum() + self.memory_weight * l1 - self.ridge * np.vdot(templates, templates) / 2
         return float(value), Network(
             encoder=readout.T @ to_templates + self.memory_weight * to_encoder,
             decoder=self.memory_weight * hidden_by_error,
             readout=to_templates @ encoder.T,
-            bias=surprise.sum(axis=0),
+            bias=surprise.sum(axis=1),
         )
 
     def complete(self, encoder: np.ndarray, readout: np.ndarray, bias: np.ndarray) -> Network:
         """The network with the best decoder for this encoder, which least squares gives."""
         hidden_by_input = encoder * self.power
-        return Network(encoder, np.linalg.solve(hidden_by_input @ encoder.T, hidden_by_input), readout, bias)
+        return Network(encoder, np.linalg.inv(hidden_by_input @ encoder.T) @ hidden_by_input, readout, bias)
 
-    def curvature(self, network: Network) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Roughly the second derivative along each weight of the encoder, the read-out and the bias."""
+    def steps(self, network: Network) -> "_Steps":
+        """Steps that suit the curvature here, taken as if the classes' doubt did not depend on the image."""
         encoder, decoder, readout, bias = network
-        p = softmax(self.scores @ (readout @ encoder).T + bias, axis=1)
-        doubt = np.mean(p * (1 - p)) + 1e-6
-        of_templates = doubt * self.power + self.ridge
-        of_memory = np.outer(np.sum(decoder**2, axis=1), self.memory_weight * self.power + self.ridge)
-        return (
-            of_memory + np.outer(np.sum(readout**2, axis=0), of_templates),
-            np.broadcast_to(encoder**2 @ of_templates, readout.shape),
-            np.full(len(bias), doubt * len(p)),
-        )
+        readout = readout - readout.mean(axis=0)
+        hidden = np.column_stack([self._product(self.scores, encoder.T), np.ones(len(self.scores))])
+        p = softmax(hidden @ np.column_stack([readout, bias]).T, axis=1)
+        among_classes, doubt = (np.diag(p.sum(axis=0)) - p.T @ p) / len(p), np.mean(p * (1 - p), axis=1) + 1e-7
+
+        of_memory = decoder @ decoder.T
+        by_power = self.memory_weight * of_memory + readout.T @ among_classes @ readout
+        by_ridge, units = scipy.linalg.eigh(readout.T @ readout + of_memory, _regular(by_power))
+        of_logit = (doubt * hidden.T) @ hidden
+        of_logit[:-1, :-1] += self.ridge * encoder @ encoder.T
+        lengths, directions = np.linalg.eigh(_regular(of_logit))
+        return _Steps(units, (self.power + self.ridge * by_ridge[:, None]) ** -0.5, directions / np.sqrt(lengths))
+
+    def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """A large product in the scores' dtype, on PyTorch's threads. It takes most of the time."""
+        a, b = (torch.from_numpy(np.asarray(matrix, self.scores.dtype)) for matrix in (left, right))
+        return (a @ b).numpy()
+
+
+class _Steps(NamedTuple):
+    """A step x moves the encoder by `units @ (axes * x)`, and the read-out with its bias by `x @ logit.T`."""
+
+    units: np.ndarray
+    axes: np.ndarray
+    logit: np.ndarray
+
+
+def _regular(curvature: np.ndarray) -> np.ndarray:
+    """Positive definite, whatever the rounding."""
+    return curvature + np.diag(1e-9 * curvature.diagonal() + 1e-30)
 
 
 def train_jointly(
@@ -100,37 +116,38 @@ def train_jointly(
 
     As in equation 9, the last class's logit is zero.
     """
-    axes = principal_axes(rows)
-    scores = rows @ axes.T
-    criterion = Criterion(scores, np.sum(scores**2, axis=0) + 1e-12, labels, memory_weight, ridge)
-    n_classes = labels.max() + 1
-    identity = np.eye(n_components, len(axes))
+    spectrum, n_classes = Spectrum(rows), labels.max() + 1
+    criterion = Criterion(spectrum.scores(), spectrum.power + 1e-12, labels, memory_weight, ridge)
+    identity = np.eye(n_components, len(spectrum.power))
     network, iterations = Network(identity, identity, np.zeros((n_classes, n_components)), np.zeros(n_classes)), 0
     # NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight, and training takes ten times as long.
-    with threadpool_limits(1, "blas"):
-        while iterations < max_iter:
-            network, taken = _climb(criterion, network, min(_STAGE, max_iter - iterations))
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        for stage in itertools.chain(_STAGES, itertools.repeat(_STAGES[-1])):
+            network, taken = _climb(criterion, network, min(stage, max_iter - iterations))
             iterations += taken
-            if taken < _STAGE:
+            if taken < stage or iterations >= max_iter:
                 break
     encoder, decoder, readout, bias = network
-    return Network(encoder @ axes, decoder @ axes, readout - readout[-1], bias - bias[-1]), iterations
+    return Network(
+        spectrum.combine(encoder), spectrum.combine(decoder), readout - readout[-1], bias - bias[-1]
+    ), iterations
 
 
 def _climb(criterion: Criterion, start: Network, most: int) -> tuple[Network, int]:
-    """Run L-BFGS, with each weight measured in steps that suit its curvature."""
-    free = start.encoder, start.readout, start.bias
-    origin, step = np.concatenate(free, axis=None), np.concatenate(criterion.curvature(start), axis=None) ** -0.5
-    ends = np.cumsum([weights.size for weights in free])[:-1]
+    """Run L-BFGS, in steps that suit the curvature at the start."""
+    steps, logit = criterion.steps(start), np.column_stack([start.readout, start.bias])
 
     def network_at(point: np.ndarray) -> Network:
-        parts = np.split(origin + step * point, ends)
-        return criterion.complete(*(part.reshape(weights.shape) for part, weights in zip(parts, free, strict=True)))
+        of_encoder, of_logit = np.split(point, [start.encoder.size])
+        encoder = start.encoder + steps.units @ (steps.axes * of_encoder.reshape(start.encoder.shape))
+        moved = logit + of_logit.reshape(logit.shape) @ steps.logit.T
+        return criterion.complete(encoder, moved[:, :-1], moved[:, -1])
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = criterion(network_at(point))
-        return -value, -step * np.concatenate((gradient.encoder, gradient.readout, gradient.bias), axis=None)
+        of_logit = np.column_stack([gradient.readout, gradient.bias]) @ steps.logit
+        return -value, -np.concatenate((steps.axes * (steps.units.T @ gradient.encoder), of_logit), axis=None)
 
-    options = {"maxiter": most, "ftol": _TOLERANCE}
-    outcome = scipy.optimize.minimize(loss, np.zeros_like(origin), jac=True, method="L-BFGS-B", options=options)
+    origin, options = np.zeros(start.encoder.size + logit.size), {"maxiter": most, "ftol": _TOLERANCE}
+    outcome = scipy.optimize.minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
     return network_at(outcome.x), int(outcome.nit)

@@ -191,7 +191,7 @@ def test_images_unlike_the_training_set_are_refused(memory, images, message):
         ({"n_components": 0}, "n_components == 0, must be >= 1"),
         ({"n_components": 0.9}, "n_components must be an instance of int"),
         ({"n_iter": -1}, "n_iter == -1, must be >= 0"),
-        ({"method": "best"}, "method must be 'auto', 'spatial' or 'paper', got 'best'"),
+        ({"method": "best"}, "method must be one of 'auto', 'paper', 'spatial', got 'best'"),
         ({"method": "spatial"}, "needs images"),
         ({"image_shape": (16, 14)}, r"image_shape is \(16, 14\)"),
         ({"image_shape": 208}, "image_shape must be"),

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.optimize
 
-from occfast.recall.training import Criterion, Network, principal_axes, train_jointly
+from occfast.recall.axes import principal_axes
+from occfast.recall.training import Criterion, Network, train_jointly
 
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(30, 7)) * [3, 2.5, 2, 1.5, 1, 0.7, 0.5]
