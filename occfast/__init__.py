@@ -4,7 +4,20 @@ Names load on first use, so that `import occfast` does not wait for PyTorch or s
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # For editors and type checkers, which cannot follow `__getattr__`.
+    from occfast import data as data
+    from occfast import study as study
+    from occfast.blt.config import LRN as LRN
+    from occfast.blt.experiments import Decision as Decision
+    from occfast.blt.experiments import Trace as Trace
+    from occfast.blt.loop import State as State
+    from occfast.blt.loss import sequence_loss as sequence_loss
+    from occfast.blt.model import BLT as BLT
+    from occfast.recall.classifier import RobustClassifier as RobustClassifier
+    from occfast.recall.memory import RobustRecall as RobustRecall
+    from occfast_kernels.cpu.memory import empty_cache as empty_cache
 
 _HOMES = {
     "BLT": "occfast.blt.model",

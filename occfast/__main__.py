@@ -1,5 +1,5 @@
-"""`python -m occfast`."""
+"""`python -m occfast` is the `occfast` command."""
 
-from occfast.cli import app
+from occfast.cli import main
 
-app(prog_name="occfast")
+main()

@@ -1,5 +1,6 @@
 """Files that users keep: written whole or not at all, and marked with their kind and format version."""
 
+import collections
 import contextlib
 import json
 import os
@@ -12,8 +13,9 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
+
+TEMPORARY_PREFIX = ".occfast-"
 
 
 @contextlib.contextmanager
@@ -24,7 +26,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():
         raise FileExistsError(f"cannot write {path}: it is a folder, a pipe or a device, so name a file instead")
-    temporary = target.with_name(f".occfast-{secrets.token_hex(8)}{target.suffix}")
+    temporary = target.with_name(f"{TEMPORARY_PREFIX}{secrets.token_hex(8)}{target.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -34,6 +36,17 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write UTF-8, whole or not at all."""
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(text.encode(errors="backslashreplace"))
+
+
+def write_json(path: str | os.PathLike[str], version: int, content: Mapping[str, Any]) -> None:
+    """Write an object whose first entry is its `format_version`, whole or not at all."""
+    write_text(path, json.dumps({"format_version": version, **content}, indent=2, default=os.fspath) + "\n")
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,14 @@ class FileFormat:
 
     def write(self, path: str | os.PathLike[str], settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         metadata = {"kind": self.kind, "version": str(self.version), "settings": json.dumps(settings)}
-        # Copies, because safetensors refuses tensors that share memory or are strided.
-        dense = {name: value.detach().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
         with atomic_path(path) as temporary:
-            temporary.write_bytes(safetensors.torch.save(dense, metadata))
+            temporary.touch()
+            usual_mode = temporary.stat().st_mode  # safetensors would let only the owner read the file.
+            try:
+                safetensors.torch.save_file(_separate(tensors), temporary, metadata)
+            except safetensors.SafetensorError as error:
+                raise OSError(f"cannot write {path}: {error}") from error
+            temporary.chmod(usual_mode)
 
     def read(self, path: str | os.PathLike[str]) -> Stored:
         """Read a file of this kind, of this version or an older one."""
@@ -81,3 +98,10 @@ class FileFormat:
         except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
             raise ValueError(f"{path} is truncated, damaged or not a saved {self.kind} ({error})") from error
         return Stored(version, settings, tensors)
+
+
+def _separate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors refuses tensors that are strided or share their memory, so copy those."""
+    places = {name: value.untyped_storage().data_ptr() for name, value in tensors.items()}
+    users = collections.Counter(places.values())
+    return {name: (value.clone() if users[places[name]] > 1 else value).contiguous() for name, value in tensors.items()}

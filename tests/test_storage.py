@@ -1,4 +1,5 @@
 import os
+import resource
 
 import pytest
 import safetensors.torch
@@ -29,6 +30,29 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(saved):
         raise OSError("the disk is full")
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_write_that_the_system_cuts_short_is_an_os_error(saved):
+    before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write .*thing.*File too large"):
+            FORMAT.write(saved, {}, {"values": torch.ones(2**19)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
+
+
+def test_tensors_may_share_their_memory(saved):
+    whole = torch.arange(4.0, requires_grad=True)
+    FORMAT.write(saved, {}, {"whole": whole, "again": whole, "part": whole[1:3], "alone": torch.arange(3)[1:]})
+    found = {name: values.tolist() for name, values in FORMAT.read(saved).tensors.items()}
+    assert found == {"whole": [0, 1, 2, 3], "again": [0, 1, 2, 3], "part": [1, 2], "alone": [1, 2]}
+
+
+def test_a_new_file_is_as_readable_as_any_other(saved):
+    (other := saved.with_name("other")).touch()
+    assert saved.stat().st_mode == other.stat().st_mode
 
 
 def test_a_missing_folder_is_named(tmp_path):

@@ -4,6 +4,7 @@ Each module holds one command, which only calls the library. It imports the libr
 `--help` waits for nothing. A warning, or an error that input can cause, reaches the user as one line.
 """
 
+import gc
 import warnings
 from typing import Annotated, Any
 
@@ -59,3 +60,12 @@ app.command()(analyse.analyse)
 app.add_typer(data.app, name="data")
 app.command()(recall.recall)
 app.command()(recall_figures.recall_figures)
+
+
+def main() -> None:
+    """Run as a program. Left alone, the cycle collector spends a second on the libraries' objects and frees none."""
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="occfast")
+    finally:
+        gc.freeze()

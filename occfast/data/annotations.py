@@ -55,7 +55,7 @@ def _read_export(tree: Tree, split: Path) -> tuple[tuple[str, ...], Details | No
     if description["format_version"] > _VERSION:
         raise ValueError(f"format version {description['format_version']} needs a later occfast")
     table = np.loadtxt(split / _TABLE, delimiter=",", skiprows=1, ndmin=2)
-    indices = [int(Path(files[0]).stem) for files in tree.files]
+    indices = [int(files[0].rpartition("/")[2].rpartition(".")[0]) for files in tree.files]
     rows = table[indices]
     if (rows[:, 0] != indices).any() or (rows[:, 1] != tree.labels).any():
         raise ValueError("they describe other images")

@@ -8,6 +8,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from occfast.arguments import one_of
 from occfast.data.digits import idx_names
 from occfast.data.ycb.objects import ARCHIVE_SUFFIX, YCB_OBJECTS
 from occfast.progress import progress_bar
@@ -63,8 +64,7 @@ def download(name: str, folder: str | os.PathLike[str], *, mirror: str | None = 
     """
     import requests
 
-    if name not in SOURCES:
-        raise ValueError(f"name must be one of {', '.join(SOURCES)}, got {name!r}")
+    one_of("name", name, SOURCES)
     source, root = SOURCES[name], Path(folder).expanduser()
     address = (source.address if mirror is None else mirror).rstrip("/") + "/"
     root.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from occfast.data.os_mnist import OSMNIST
 from occfast.data.scenes import Details, Scenes, split_eyes, split_name
 from occfast.data.trees import EYE_NAMES
 from occfast.progress import progress_bar
-from occfast.storage import atomic_path
+from occfast.storage import TEMPORARY_PREFIX, atomic_path
 
 
 def export_npz(scenes: Scenes, path: str | os.PathLike[str], *, progress: bool = True) -> None:
@@ -51,7 +51,7 @@ def export_png(scenes: Scenes, root: str | os.PathLike[str], *, progress: bool =
     """
     target = _new_path(Path(root) / split_name(scenes.train))
     with (
-        tempfile.TemporaryDirectory(prefix=".occfast-", dir=target.parent) as temporary,
+        tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as temporary,
         progress_bar("Exporting", len(scenes), progress) as advance,
     ):
         split = Path(temporary) / target.name

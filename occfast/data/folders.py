@@ -148,19 +148,19 @@ def _decode(path: str | Path, shape: tuple[int, int] | None, colour: bool | None
             if shape:  # A large JPEG decodes many times faster at a fraction of its size.
                 file.draft(None, (4 * max(shape),) * 2)
             # Pillow would write the tags back after the turn, and fails on any of the wrong type. It keeps those read.
-            file.getexif()
-            file.info.pop("exif", None)
-            ImageOps.exif_transpose(file, in_place=True)
+            if file.getexif():
+                file.info.pop("exif", None)
+                ImageOps.exif_transpose(file, in_place=True)
             image = _opaque_8_bit(file)
-            image = image.convert("RGB" if colour or (colour is None and image.mode != "L") else "L")
+            mode = "RGB" if colour or (colour is None and image.mode != "L") else "L"
+            image = image if image.mode == mode else image.convert(mode)
+            image = image.resize(shape[::-1], Image.Resampling.BILINEAR) if shape else image
+            pixels = np.atleast_3d(np.asarray(image))
     except UnidentifiedImageError as error:
         raise ValueError(f"cannot read the image {path}: it is damaged, or in a format that Pillow lacks") from error
     except Exception as error:  # Each of Pillow's decoders has its own kinds of error.
         raise ValueError(f"cannot read the image {path}: {error}") from error
-    if shape:
-        image = image.resize(shape[::-1], Image.Resampling.BILINEAR)
-    pixels = np.atleast_3d(np.asarray(image))
-    return pixels[..., :1] if colour is None and image.mode == "RGB" and (pixels == pixels[..., :1]).all() else pixels
+    return pixels[..., :1] if colour is None and mode == "RGB" and (pixels == pixels[..., :1]).all() else pixels
 
 
 def _opaque_8_bit(image: Image.Image) -> Image.Image:

@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
+from occfast.arguments import one_of
+
 FILLS = ("black", "white", "grey", "noise")
+Region = tuple[Any, Any]  # An index of rows and columns.
 
 
 @dataclass(frozen=True)
@@ -39,45 +43,44 @@ def occlude(
         raise ValueError(f"images must be (N, H, W) or (N, H, W, C), got shape {images.shape}")
     if not 0 <= fraction <= 1:
         raise ValueError(f"fraction must be between 0 and 1, got {fraction}")
-    if shape not in SHAPES:
-        raise ValueError(f"shape must be one of {', '.join(SHAPES)}, got {shape!r}")
-    random = np.random.default_rng(seed)
-    mask = np.zeros(images.shape[:3], bool)
-    for one in mask:
-        SHAPES[shape](one, fraction, random)
+    one_of("shape", shape, SHAPES)
+    random, (count, height, width) = np.random.default_rng(seed), images.shape[:3]
+    regions = [(index, *SHAPES[shape](height, width, fraction, random)) for index in range(count)]
     covers = _paint(images, fill, random) if isinstance(fill, str) else _copy(images, np.asarray(fill), random)
-    occluded = images.copy()
-    occluded[mask] = np.broadcast_to(covers, images.shape)[mask]
+    covers = np.broadcast_to(covers.astype(images.dtype), images.shape)
+    occluded, mask = images.copy(), np.zeros((count, height, width), bool)
+    for region in regions:
+        occluded[region], mask[region] = covers[region], True
     return Occluded(occluded, mask)
 
 
-def _window(outer: tuple[int, ...], inner: tuple[int, ...], random: Generator) -> tuple[slice, ...]:
-    """A random place for a box of the inner size, wholly within the outer."""
-    corner = random.integers(np.subtract(outer, inner), endpoint=True)
-    return tuple(slice(start, start + size) for start, size in zip(corner, inner, strict=True))
+def _span(outer: int, inner: int, random: Generator) -> slice:
+    """A random place for the inner length, wholly within the outer."""
+    start = random.integers(outer - inner + 1)
+    return slice(start, start + inner)
 
 
-def _mark_pixels(mask: np.ndarray, fraction: float, random: Generator) -> None:
-    mask.flat[random.choice(mask.size, round(fraction * mask.size), replace=False)] = True
+def _place_pixels(height: int, width: int, fraction: float, random: Generator) -> Region:
+    return np.divmod(random.choice(height * width, round(fraction * (height * width)), replace=False), width)
 
 
-def _mark_rectangle(mask: np.ndarray, fraction: float, random: Generator) -> None:
-    height, width = mask.shape
-    area = fraction * mask.size
-    rows = round(math.sqrt(area * 2 ** random.uniform(-1, 1)))
+def _place_rectangle(height: int, width: int, fraction: float, random: Generator) -> Region:
+    area = fraction * (height * width)
+    rows = round(math.sqrt(area * 2 ** (2 * random.random() - 1)))
     rows = min(max(rows, math.ceil(area / width), 1), height)
-    mask[_window(mask.shape, (rows, round(area / rows)), random)] = True
+    return _span(height, rows, random), _span(width, round(area / rows), random)
 
 
-def _mark_band(mask: np.ndarray, fraction: float, random: Generator) -> None:
-    lines = mask.T if random.integers(2) else mask
-    lines[_window((len(lines),), (round(fraction * len(lines)),), random)] = True
+def _place_band(height: int, width: int, fraction: float, random: Generator) -> Region:
+    if random.integers(2):
+        return slice(None), _span(width, round(fraction * width), random)
+    return _span(height, round(fraction * height), random), slice(None)
 
 
-SHAPES: dict[str, Callable[[np.ndarray, float, Generator], None]] = {
-    "pixels": _mark_pixels,
-    "rectangle": _mark_rectangle,
-    "band": _mark_band,
+SHAPES: dict[str, Callable[[int, int, float, Generator], Region]] = {
+    "pixels": _place_pixels,
+    "rectangle": _place_rectangle,
+    "band": _place_band,
 }
 
 
@@ -105,5 +108,6 @@ def _copy(images: np.ndarray, fill: np.ndarray, random: Generator) -> np.ndarray
         choice = random.integers(len(pictures))
         if np.array_equal(pictures[choice], image):
             choice = (choice + 1) % len(pictures)
-        patch[:] = pictures[choice][_window(pictures.shape[1:3], size, random)]
+        rows, columns = (_span(outer, inner, random) for outer, inner in zip(pictures.shape[1:3], size, strict=True))
+        patch[:] = pictures[choice, rows, columns]
     return patches

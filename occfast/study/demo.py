@@ -1,12 +1,11 @@
 """The demo: a feedforward and a recurrent network learn to read occluded digits."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from occfast.data import OSMNIST, SHIPPED_DIGITS, save_preview
-from occfast.storage import atomic_path
+from occfast.storage import write_json
 from occfast.study.building import build_model
 from occfast.study.devices import choose_device
 from occfast.study.evaluation import Evaluation, evaluate
@@ -63,14 +62,12 @@ def run_demo(out: str | os.PathLike[str], recipe: Recipe, device: str | None = N
         evaluations[name] = evaluate(model, test_scenes, title=f"Testing  {name:3}")
 
     results = {
-        "format_version": _VERSION,
         "backend": trainings["BLT"].backend,
         "seed": recipe.seed,
         "training_scenes": trainings["BLT"].images,
         "test_scenes": len(test_scenes),
         "models": {name: {"error": evaluations[name].error, "seconds": trainings[name].seconds} for name in trainings},
     }
-    with atomic_path(results_file) as temporary:
-        temporary.write_text(json.dumps(results, indent=2) + "\n")
+    write_json(results_file, _VERSION, results)
     save(draw_corrections(test_scenes, evaluations["BLT"]), corrections_file)
     return Demo(folder, trainings, evaluations)

@@ -1,10 +1,12 @@
 """What recurrence does, as tables. `figures` draws each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from occfast.blt.experiments import confidence_of
 from occfast.blt.model import BLT
 from occfast.data.scenes import Scenes
 from occfast.progress import progress_bar
@@ -13,15 +15,19 @@ from occfast.study.runs import Metrics
 from occfast.study.tables import Cell, Table
 
 _CONFIDENCES = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
+_CHUNK = 4096  # Scenes.
 
 
 def softmax_over_time(evaluation: Evaluation) -> Table:
     """At each `step`, the mean softmax output of the `target` and of its strongest `rival`, and the mean `entropy`."""
-    softmax = evaluation.logits.double().softmax(-1)
-    places = evaluation.labels.view(-1, 1, 1).expand(-1, softmax.shape[1], 1)
-    target, rival = softmax.gather(-1, places)[..., 0], softmax.scatter(-1, places, 0).amax(-1)
-    means = torch.stack([target, rival, torch.special.entr(softmax).sum(-1)], -1).mean(0)
-    return Table(("step", "target", "rival", "entropy"), [(step, *row) for step, row in enumerate(means.tolist(), 1)])
+    sums = torch.zeros(3, evaluation.logits.shape[1], dtype=torch.float64)
+    for softmax, labels in zip(_softmaxes(evaluation), evaluation.labels.split(_CHUNK), strict=True):
+        places = labels.expand(1, softmax.shape[1], -1)
+        entropy = -(softmax * softmax.clamp(min=1e-37).log()).sum(0)
+        target, rival = softmax.gather(0, places)[0], softmax.scatter_(0, places, 0).amax(0)
+        sums += torch.stack([target, rival, entropy]).sum(-1, dtype=torch.float64)
+    means = (sums.T / len(evaluation.labels)).tolist()
+    return Table(("step", "target", "rival", "entropy"), [(step, *row) for step, row in enumerate(means, 1)])
 
 
 def error_by_step(evaluation: Evaluation) -> Table:
@@ -30,11 +36,12 @@ def error_by_step(evaluation: Evaluation) -> Table:
     `corrected` and `reverted` are shares of all scenes; `corrected_of_wrong` and `reverted_of_right` are shares of
     the wrong and of the right first guesses, or None if there are none.
     """
-    right, rows = evaluation.right, []
-    first = right[:, 0]
-    for step, (now, error) in enumerate(zip(right.T, evaluation.error, strict=True), 1):
-        shares = (now & ~first, first & ~now, now[~first], ~now[first])
-        rows.append((step, error, *map(_share, shares)))
+    right, rows = np.ascontiguousarray(evaluation.right.numpy().T), []
+    count, at_first = right.shape[1], _count(right[0])
+    for step, now in enumerate(right, 1):
+        corrected, reverted = _count(now > right[0]), _count(now < right[0])
+        shares = [part / count for part in (count - _count(now), corrected, reverted)]
+        rows.append((step, *shares, _share(corrected, count - at_first), _share(reverted, at_first)))
     return Table(("step", "error", "corrected", "reverted", "corrected_of_wrong", "reverted_of_right"), rows)
 
 
@@ -45,11 +52,14 @@ def error_by_occlusion(evaluation: Evaluation, scenes: Scenes) -> Table:
     details = [found for span in scenes.spans() if (found := scenes.details(span))]
     if not details:
         raise ValueError("this set does not know how its scenes are occluded")
-    tenths, wrong = (torch.cat([found.occlusion for found in details]) * 10).round(), ~evaluation.right
-    groups = {tenth / 10: wrong[tenths == tenth] for tenth in tenths.unique().tolist()}
-    steps = [f"step_{step + 1}" for step in range(wrong.shape[1])]
-    rows = [(occlusion, len(group), *map(_share, group.T)) for occlusion, group in groups.items()]
-    return Table(("occlusion", "scenes", *steps), rows)
+    tenths = np.rint(np.concatenate([found.occlusion.numpy() for found in details]) * 10).astype(int)
+    counts, wrong = np.bincount(tenths).tolist(), [np.bincount(tenths, step) for step in ~evaluation.right.numpy().T]
+    rows = [
+        (tenth / 10, count, *(float(step[tenth]) / count for step in wrong))
+        for tenth, count in enumerate(counts)
+        if count
+    ]
+    return Table(("occlusion", "scenes", *(f"step_{step + 1}" for step in range(len(wrong)))), rows)
 
 
 def recurrent_weights(metrics: Iterable[Metrics]) -> Table:
@@ -82,14 +92,26 @@ def lesion_effects(
 
 def early_exit_curve(evaluation: Evaluation, confidences: Iterable[float] = _CONFIDENCES) -> Table:
     """The `mean_steps` and the `accuracy` that `BLT.early_exit` gives at each `confidence`."""
-    reached, right, rows = evaluation.logits.softmax(-1, dtype=torch.float32).amax(-1), evaluation.right, []
+    reached, right, rows = confidence_of(evaluation.logits).numpy().T.copy(), evaluation.right.numpy().T.copy(), []
     for confidence in confidences:
         if not 0 <= confidence <= 1:
             raise ValueError(f"confidences must be probabilities from 0 to 1, got {confidence}")
-        stop = (~(reached[:, :-1] >= confidence)).cumprod(1).sum(1, keepdim=True)
-        rows.append((float(confidence), 1 + float(stop.double().mean()), _share(right.gather(1, stop))))
+        running, steps, hits = np.ones(right.shape[1], bool), 0, 0
+        for step, sure in enumerate(reached >= np.float32(confidence)):
+            stopping = running & sure if step + 1 < len(reached) else running
+            running, steps, hits = running ^ stopping, steps + _count(running), hits + _count(stopping & right[step])
+        rows.append((float(confidence), steps / len(running), hits / len(running)))
     return Table(("confidence", "mean_steps", "accuracy"), rows)
 
 
-def _share(flags: Tensor) -> float | None:
-    return int(flags.sum()) / flags.numel() if flags.numel() else None
+def _softmaxes(evaluation: Evaluation) -> Iterator[Tensor]:
+    """The softmax outputs as (classes, steps, scenes), in chunks that stay in cache."""
+    return (logits.permute(2, 1, 0).softmax(0, dtype=torch.float32) for logits in evaluation.logits.split(_CHUNK))
+
+
+def _count(flags: np.ndarray) -> int:
+    return int(np.count_nonzero(flags))
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None

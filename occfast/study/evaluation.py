@@ -1,7 +1,9 @@
 """A model's answers to a whole data set, and what follows from them."""
 
+import functools
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,15 +21,16 @@ class Evaluation:
     logits: Tensor
     labels: Tensor
 
-    @property
+    @functools.cached_property
     def right(self) -> Tensor:
-        """Bool (N, T): whether each step's guess is the label."""
-        return (self.logits.argmax(-1) == self.labels[:, None]) & ~self.logits.isnan().any(-1)
+        """Bool (N, T): whether each step's guess is the label. Logits with a NaN guess nothing."""
+        largest, guesses = self.logits.max(-1)
+        return (guesses == self.labels[:, None]) & ~largest.isnan()
 
     @property
     def error(self) -> list[float]:
         """The share of wrong guesses at each step."""
-        return [wrong / len(self.labels) for wrong in (~self.right).sum(0).tolist()]
+        return [int(np.count_nonzero(step)) / len(step) for step in ~self.right.numpy().T]
 
     @property
     def corrected(self) -> Tensor:

@@ -15,14 +15,13 @@ from occfast.arguments import one_of, whole_number
 from occfast.blt.config import VARIANTS
 from occfast.blt.model import BLT
 from occfast.data import OSMNIST, OSYCB, Scenes, Source
-from occfast.storage import FileFormat
+from occfast.storage import FileFormat, write_text
 from occfast.study import runs
 from occfast.study.building import build_model, notes_on
 from occfast.study.comparison import PUBLISHED, Comparison
 from occfast.study.devices import choose_device
 from occfast.study.evaluation import evaluate
 from occfast.study.recipe import Recipe
-from occfast.study.tables import write_text
 from occfast.study.training import train
 
 _RECORD, _SCORES = "study.json", "test.safetensors"

@@ -1,6 +1,5 @@
 """Repeats the experiments of Kurita, Takahashi and Ikeda's figures 3 to 5, with the spatial method beside theirs."""
 
-import json
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -16,7 +15,8 @@ from occfast.data import occlude, read_images
 from occfast.progress import progress_bar
 from occfast.recall.classifier import RobustClassifier
 from occfast.recall.memory import RobustRecall
-from occfast.storage import atomic_path
+from occfast.storage import write_json
+from occfast.study.figures import save
 from occfast.study.recall_folders import refuse_output_inside
 from occfast.study.recall_sheets import draw_sheet
 
@@ -77,11 +77,9 @@ def redraw_figures(faces: str | os.PathLike[str], out: str | os.PathLike[str], e
     folder.mkdir(parents=True, exist_ok=True)
     figures = _draw_examples(memories[_UNITS], occluded["rectangle"], test), _draw_errors(errors), _draw_rates(rates)
     for figure, file in zip(figures, files, strict=False):
-        with atomic_path(file) as temporary:
-            figure.savefig(temporary)
+        save(figure, file)
     numbers = {"experiment": asdict(experiment), "percentages": _PERCENTAGES, "errors": errors, "recognition": rates}
-    with atomic_path(files[-1]) as temporary:
-        temporary.write_text(json.dumps({"format_version": _VERSION, **numbers}, indent=2) + "\n")
+    write_json(files[-1], _VERSION, numbers)
     return files
 
 

@@ -1,7 +1,6 @@
 """Learns from a folder of clean images, and restores a folder of occluded ones."""
 
 import copy
-import json
 import math
 import os
 import warnings
@@ -19,7 +18,8 @@ from occfast.data.folders import Size, decode_images, list_images
 from occfast.progress import progress_bar
 from occfast.recall.classifier import RobustClassifier
 from occfast.recall.memory import RobustRecall
-from occfast.storage import atomic_path
+from occfast.storage import write_json
+from occfast.study.figures import save
 from occfast.study.recall_sheets import as_bytes, draw_sheet
 
 MOST_PIXELS = 512 * 512
@@ -148,12 +148,9 @@ def _restore(model: RobustRecall | RobustClassifier, images: Images, folder: Pat
     shown = np.linspace(0, len(files) - 1, min(len(files), _ON_SHEET)).round().astype(int)
     restored, certainty = _recall(model, images.pixels[shown])
     captions = [findings[index].name + (f"\n→ {label}" if (label := findings[index].label) else "") for index in shown]
-    with atomic_path(folder / _SHEET) as temporary:
-        rows = {"Input": images.pixels[shown], "Certainty": certainty, "Restored": restored}
-        draw_sheet(rows, captions).savefig(temporary)
-    with atomic_path(folder / _RESULTS) as temporary:
-        record = {"format_version": _VERSION, "images": [asdict(finding) for finding in findings]}
-        temporary.write_text(json.dumps(record, indent=2) + "\n")
+    rows = {"Input": images.pixels[shown], "Certainty": certainty, "Restored": restored}
+    save(draw_sheet(rows, captions), folder / _SHEET)
+    write_json(folder / _RESULTS, _VERSION, {"images": [asdict(finding) for finding in findings]})
     classes = set(getattr(model, "classes_", ()))
     return Restoration(folder, findings, [label if label in classes else None for label in images.labels])
 

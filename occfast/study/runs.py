@@ -17,12 +17,12 @@ import torch
 from torch import Tensor
 
 from occfast.data.scenes import Scenes
-from occfast.storage import FileFormat
+from occfast.storage import TEMPORARY_PREFIX, FileFormat, write_json
 from occfast.study.devices import rank_and_count
-from occfast.study.tables import Table, write_text
+from occfast.study.tables import Table
 
 RECORD, CHECKPOINT, METRICS, MODEL = "run.json", "checkpoint.safetensors", "metrics.csv", "model.safetensors"
-_LOCK, _TEMPORARY = ".lock", ".occfast-*"
+_LOCK = ".lock"
 _VERSION = 1
 _CHECKPOINT_FORMAT = FileFormat("occfast checkpoint", version=1)
 _SAMPLE = 4096  # Scenes in a fingerprint.
@@ -110,7 +110,7 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps({"format_version": _VERSION, **record}, indent=2, default=os.fspath) + "\n")
+    write_json(path, _VERSION, record)
 
 
 def check_unclaimed(path: Path, identity: Mapping[str, Any]) -> None:
@@ -154,7 +154,7 @@ class Run:
             raise BlockingIOError(f"another process is training in {self.folder}") from error
         with lock:
             check_unclaimed(self.folder / RECORD, identity)
-            for leftover in self.folder.glob(_TEMPORARY):
+            for leftover in self.folder.glob(f"{TEMPORARY_PREFIX}*"):
                 leftover.unlink()
             if not (self.folder / RECORD).exists():
                 write_record(self.folder / RECORD, {**identity, **rest})
@@ -175,9 +175,8 @@ class Run:
             _CHECKPOINT_FORMAT.write(self.folder / CHECKPOINT, {"columns": Metrics._fields}, tensors)
         except OSError as error:
             raise OSError(
-                error.errno,
                 f"cannot write a checkpoint in {self.folder} ({error.strerror or error}). "
-                "Any earlier one is intact, and the same command goes on from it",
+                "Any earlier one is intact, and the same command goes on from it"
             ) from error
 
 

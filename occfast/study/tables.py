@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from occfast.storage import atomic_path
+from occfast.storage import write_text
 
 Cell = str | int | float | None
 
@@ -44,12 +44,6 @@ class Table:
     def markdown(self) -> str:
         head, *body = ([_escaped(_shown(cell)) for cell in row] for row in (self.columns, *self.rows))
         return "\n".join([_markdown_row(head), "|---" * len(head) + "|", *map(_markdown_row, body)])
-
-
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """Write UTF-8, whole or not at all."""
-    with atomic_path(path) as temporary:
-        temporary.write_bytes(text.encode(errors="backslashreplace"))
 
 
 def _inert(cell: Cell) -> Cell:

@@ -80,5 +80,5 @@ def test_one_set_of_digits_does_not_pass_for_the_other(tmp_path):
 
 
 def test_an_unknown_name_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="name must be one of mnist, fashion-mnist, ycb"):
+    with pytest.raises(ValueError, match="name must be one of 'mnist', 'fashion-mnist', 'ycb'"):
         download("cifar", tmp_path)

@@ -85,7 +85,7 @@ def test_no_image_is_covered_with_itself():
         ((IMAGES[0], 0.1), "images must be"),
         ((IMAGES, 30), "fraction must be between 0 and 1, got 30"),
         ((IMAGES, float("nan")), "fraction"),
-        ((IMAGES, 0.1, "disc"), "pixels, rectangle, band"),
+        ((IMAGES, 0.1, "disc"), "'pixels', 'rectangle', 'band'"),
         ((IMAGES, 0.1, "band", "red"), "black, white, grey, noise"),
         ((IMAGES, 0.1, "band", IMAGES[:, :5]), "or larger"),
         ((IMAGES, 0.1, "band", IMAGES / 255), "units of the images"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import filelock
 import pytest
+import safetensors.torch
 import torch
 
 from occfast import BLT
@@ -77,6 +78,9 @@ def test_a_finished_run_is_loaded_and_left_alone(finished):
 def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch, finished, writes):
     left, write = iter(range(writes)), Path.write_bytes
 
+    def save_file(tensors, path, metadata):
+        write_until_full(path, safetensors.torch.save(tensors, metadata))
+
     def write_until_full(path, content):
         if next(left, None) is None:
             write(path, content[: len(content) // 2])
@@ -85,6 +89,7 @@ def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch, finished,
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", write_until_full)
+        patch.setattr(safetensors.torch, "save_file", save_file)
         with pytest.raises(OSError, match="No space left on device"):
             run(tmp_path)
     assert len(Run(tmp_path).metrics) == max(writes - 1, 0) // 2

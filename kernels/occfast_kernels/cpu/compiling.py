@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import inspect
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import numba
 from numba.core import event
 
 from occfast_kernels.cpu.host import LANES
+from occfast_kernels.notice import announce_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,19 +40,14 @@ def kernel(function: Function) -> Function:
 
 
 class _Announcer(event.Listener):
-    """Says once why the program has paused. Numba reports only what it does not find in its cache."""
+    """Numba reports only what it does not find in its cache."""
 
     def on_start(self, started: Any) -> None:
         if started.data["dispatcher"].__module__.startswith("occfast_kernels"):
-            _announce()
+            announce_compiling("processor")
 
     def on_end(self, ended: Any) -> None:
         pass
-
-
-@functools.cache
-def _announce() -> None:
-    logging.getLogger("occfast").warning("occfast is compiling kernels for this processor; later runs reuse them.")
 
 
 event.register("numba:compile", _Announcer())

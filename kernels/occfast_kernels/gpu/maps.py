@@ -4,10 +4,25 @@ from functools import cache
 from typing import Any
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
 from occfast_kernels.gpu.tiling import Tiling, blocks
+from occfast_kernels.notice import announce_compiling
+
+_earlier_listener = triton.knobs.compilation.listener
+
+
+def _on_compiled(**event: Any) -> None:
+    """Triton reports a kernel when it is done. The first of a cell is the smallest, so most of the wait is to come."""
+    if not event["cache_hit"] and getattr(event["src"], "fn", event["src"]).__module__.startswith(__package__):
+        announce_compiling("GPU")
+    if _earlier_listener:
+        _earlier_listener(**event)
+
+
+triton.knobs.compilation.listener = _on_compiled
 
 
 @cache

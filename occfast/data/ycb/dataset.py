@@ -67,8 +67,8 @@ class OSYCB(Scenes):
         pixels, objects = self._gather(indices, "images", "objects")
         pixels = pixels[:, : 1 + self.stereo]
         if not self.colour:
-            column = Image.fromarray(pixels.reshape(-1, *pixels.shape[-2:]))
-            pixels = np.array(column.convert("L")).reshape(*pixels.shape[:-1], 1)
+            row_by_eye = Image.fromarray(pixels.reshape(-1, SIZE * SIZE, 3))
+            pixels = np.array(row_by_eye.convert("L")).reshape(*pixels.shape[:-1], 1)
         return Batch(stack_eyes(pixels), torch.from_numpy(objects[:, 0].copy()))
 
     def details(self, indices: Indices) -> Details:

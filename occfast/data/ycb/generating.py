@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from occfast.arguments import existing_folder, whole_number
+from occfast.arguments import existing_folder, one_of, whole_number
 from occfast.data.folders import list_folder
 from occfast.data.ycb.objects import find_objects
 from occfast.data.ycb.shards import INDEX_NAME, Plan, read_plan, write_plan, write_shard
@@ -54,8 +54,7 @@ def generate_os_ycb(
 
     from occfast.data.ycb.studio import render_shard
 
-    if up not in ("y", "z"):
-        raise ValueError(f"up must be 'z' or 'y', got {up!r}")
+    one_of("up", up, ("z", "y"))
     if not 0 < scale < math.inf:
         raise ValueError(f"scale must be a positive number, got {scale!r}")
     if np.ndim(levels) != 1 or len(levels) == 0:
