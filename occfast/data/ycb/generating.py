@@ -52,6 +52,7 @@ def generate_os_ycb(
         raise ImportError("rendering OS-YCB needs the ycb extra: pip install embreex trimesh")
     import joblib
 
+    from occfast.data.ycb.meshes import asset_checksums
     from occfast.data.ycb.studio import render_shard
 
     one_of("up", up, ("z", "y"))
@@ -72,6 +73,7 @@ def generate_os_ycb(
         scale=float(scale),
         up=up,
         shard_size=_SHARD_SIZE,
+        textures=[asset_checksums(path) for path in files],
     )
     _claim(root, plan)
     if missing := catalogue.missing:
@@ -109,7 +111,7 @@ def _claim(root: Path, plan: Plan) -> None:
     root.mkdir(parents=True, exist_ok=True)
     if (root / INDEX_NAME).exists():
         begun = dataclasses.asdict(read_plan(root))
-        if different := [name for name, value in begun.items() if value != getattr(plan, name)]:
+        if different := [name for name, value in begun.items() if value not in (None, getattr(plan, name))]:
             raise FileExistsError(f"{root} holds a set that differs in {', '.join(different)}: choose another folder")
     elif list_folder(root):
         raise FileExistsError(f"{root} holds other files: choose a new or empty folder")

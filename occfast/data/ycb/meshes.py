@@ -1,10 +1,12 @@
 """Reads a mesh file or a YCB archive into coloured triangles."""
 
+import contextlib
 import gc
+import hashlib
 import io
 import tarfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -50,6 +52,7 @@ class _Assets(trimesh.resolvers.FilePathResolver):
         super().__init__(str(mesh))
         self._read = read or super().get
         self.faults: list[str] = []
+        self.checksums: set[str] = set()
 
     def get(self, name: str) -> bytes:
         try:
@@ -59,6 +62,7 @@ class _Assets(trimesh.resolvers.FilePathResolver):
         except (OSError, KeyError, ValueError, SyntaxError):
             self.faults.append(name.strip())
             raise
+        self.checksums.add(hashlib.sha256(content).hexdigest())
         return content
 
 
@@ -71,18 +75,32 @@ def read_mesh(path: Path, scale: float = 1.0, up: str = "z") -> list[Surface]:
     return surfaces
 
 
-def _read_surfaces(path: Path, scale: float, up: str) -> list[Surface]:
+def asset_checksums(path: Path) -> list[str]:
+    """The checksums of the materials, textures and buffers that a mesh takes from other files."""
+    if path.name.endswith(ARCHIVE_SUFFIX):
+        return []
+    with _reading(path):
+        return sorted(_load(path)[1].checksums)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        meshes = [mesh for mesh in _load(path).dump() if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
-        if not meshes or not all(np.isfinite(mesh.vertices).all() for mesh in meshes):
-            raise ValueError("it has no triangles, or vertices that are not finite")
-        turn = _Y_UP_TO_Z_UP if up == "y" or path.suffix.lower() in (".glb", ".gltf") else np.eye(3)
-        return [_surface(mesh, scale * turn) for mesh in meshes]
+        yield
     except (OSError, ValueError, LookupError, TypeError, EOFError, tarfile.TarError, zlib.error) as error:
         raise ValueError(f"cannot read the mesh {path}: {error}") from error
 
 
-def _load(path: Path) -> Any:
+def _read_surfaces(path: Path, scale: float, up: str) -> list[Surface]:
+    with _reading(path):
+        meshes = [mesh for mesh in _load(path)[0].dump() if isinstance(mesh, trimesh.Trimesh) and len(mesh.faces)]
+        if not meshes or not all(np.isfinite(mesh.vertices).all() for mesh in meshes):
+            raise ValueError("it has no triangles, or vertices that are not finite")
+        turn = _Y_UP_TO_Z_UP if up == "y" or path.suffix.lower() in (".glb", ".gltf") else np.eye(3)
+        return [_surface(mesh, scale * turn) for mesh in meshes]
+
+
+def _load(path: Path) -> tuple[Any, _Assets]:
     if path.name.endswith(ARCHIVE_SUFFIX):
         members, mesh = _read_archive(path), PurePosixPath(YCB_MESH).name
         content, kind, assets = members[mesh], "obj", _Assets(path, members.__getitem__)
@@ -91,7 +109,7 @@ def _load(path: Path) -> Any:
     scene = trimesh.load_scene(io.BytesIO(content), kind, resolver=assets, process=False)
     if assets.faults:
         raise ValueError(f"it needs {assets.faults[0]}, which is missing or damaged")
-    return scene
+    return scene, assets
 
 
 def _read_archive(path: Path) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from occfast.data.scenes import split_name
 from occfast.storage import FileFormat
 
 INDEX_NAME = "index.safetensors"
-_INDEX, _SHARD = FileFormat("OS-YCB index", 1), FileFormat("OS-YCB shard", 1)
+_INDEX, _SHARD = FileFormat("OS-YCB index", 2), FileFormat("OS-YCB shard", 1)
 
 
 class Shard(NamedTuple):
@@ -30,8 +30,9 @@ class Shard(NamedTuple):
 class Plan:
     """All that decides a set's scenes.
 
-    `labels` are the classes that have a mesh, and `meshes` a checksum of each. Scenes go through these labels in turn,
-    and each round takes the next of the `levels`, so that any stretch of a split is balanced.
+    `labels` are the classes that have a mesh, and `meshes` a checksum of each. `textures` has those of the files that
+    each refers to, or is None in version 1. Scenes go through the labels in turn, and each round takes the next of the
+    `levels`, so that any stretch of a split is balanced.
     """
 
     classes: list[str]
@@ -43,6 +44,7 @@ class Plan:
     scale: float
     up: str
     shard_size: int
+    textures: list[list[str]] | None = None
 
     def count(self, train: bool) -> int:
         """The number of scenes in a split: a fifth of each object's scenes are for testing."""

@@ -13,13 +13,16 @@ from occfast.storage import FileFormat
 VERSION_1 = Path(__file__).parent / "version_1"
 
 
-def test_a_version_1_set_opens():
-    scenes = OSYCB(VERSION_1, colour=True)
+@pytest.mark.parametrize("index", ["version_1/index.safetensors", "version_2_index.safetensors"])
+def test_a_set_of_each_version_opens(tmp_path, index):
+    root = shutil.copytree(VERSION_1, tmp_path / "set")
+    shutil.copy(VERSION_1.parent / index, root / INDEX_NAME)
+    scenes = OSYCB(root, colour=True)
     assert (len(scenes), scenes.classes, scenes.image_shape) == (12, ("ball", "brick", "can"), (6, 32, 32))
     assert scenes.batch([0, 11]).images.sum((1, 2, 3)).tolist() == [808384, 826377]
     assert scenes.batch([0, 11]).labels.tolist() == [0, 2]
     assert scenes.details([0, 11]).occlusion.tolist() == pytest.approx([0.2, 0.8], abs=0.02)
-    assert len(OSYCB(VERSION_1, train=False)) == 3
+    assert len(OSYCB(root, train=False)) == 3
 
 
 def test_mono_is_the_left_eye_and_grey_is_its_luminance():
@@ -50,6 +53,6 @@ def test_a_damaged_shard_and_a_later_version_are_named(tmp_path):
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(ValueError, match=r"train-00001\.safetensors is damaged"):
         OSYCB(root)
-    FileFormat("OS-YCB index", 2).write(root / INDEX_NAME, {}, {})
-    with pytest.raises(ValueError, match="format version 2"):
+    FileFormat("OS-YCB index", 3).write(root / INDEX_NAME, {}, {})
+    with pytest.raises(ValueError, match="format version 3"):
         OSYCB(root)

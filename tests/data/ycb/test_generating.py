@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 import time
@@ -11,7 +12,8 @@ from tests.data.ycb.shapes import box, poster_files, write_archive, write_files,
 # isort: split
 from occfast.data import OSYCB, generate_os_ycb
 from occfast.data.ycb import generating
-from occfast.data.ycb.shards import map_shard
+from occfast.data.ycb.shards import INDEX_NAME, map_shard, read_plan
+from occfast.storage import FileFormat
 
 
 @pytest.fixture
@@ -57,6 +59,17 @@ def test_a_changed_texture_reaches_the_next_set(meshes):
     before = images(generate(meshes, scenes_per_object=5, levels=[20]))
     Image.new("RGB", (2, 2)).save(poster / "texture_map.png")
     assert not torch.equal(images(generate(meshes, "b", scenes_per_object=5, levels=[20])), before)
+    with pytest.raises(FileExistsError, match="differs in textures"):
+        generate(meshes, scenes_per_object=5, levels=[20])
+
+
+def test_a_set_begun_in_version_1_is_finished(meshes):
+    root = generate(meshes)
+    expected, settings = images(root), dataclasses.asdict(read_plan(root))
+    del settings["textures"]
+    FileFormat("OS-YCB index", 1).write(root / INDEX_NAME, settings, {})
+    (root / "train-00002.safetensors").unlink()
+    assert torch.equal(images(generate(meshes)), expected)
 
 
 def test_an_interrupted_run_goes_on_where_it_stopped(meshes, monkeypatch):
