@@ -3,6 +3,7 @@ import json
 import pytest
 
 from bench import report
+from bench.turns import seconds
 
 _RESULTS = pytest.StashKey[list]()
 
@@ -32,6 +33,20 @@ def enter(benchmark):
         return benchmark
 
     return enter
+
+
+@pytest.fixture
+def race(benchmark):
+    """Time occfast and the obvious way to do a piece of work, in turns. A test may hold several races."""
+
+    def race(table, work, ours, obvious):
+        def run():
+            times = [1e3 * time for time in seconds(ours, obvious, rounds=200, budget=1.5)]
+            benchmark.extra_info.setdefault("races", []).append((table, work, *times))
+
+        run() if benchmark.stats else benchmark.pedantic(run)
+
+    return race
 
 
 @pytest.fixture

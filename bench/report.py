@@ -24,6 +24,8 @@ def gather(results):
     for entry in results["benchmarks"]:
         if "table" in (info := entry["extra_info"]):
             found[info["table"]][entry["group"]][info["contender"]] = info.get("value", 1e3 * entry["stats"]["median"])
+        for table, work, ours, obvious in info.get("races", []):
+            found[table][work] = {"occfast": ours, "obvious way": obvious}
     return found
 
 

@@ -24,6 +24,11 @@ def _saliency(model, x):
         torch.autograd.grad(model(x).sum(), x)
 
 
+def _fine_tuning(model, x):
+    with torch.enable_grad():
+        model(x).sum().backward()
+
+
 def _hooked(model, x):
     with model.layers[0].register_forward_hook(lambda *_: None):
         model(x)
@@ -37,16 +42,20 @@ CONTROLS = {
     "trace with terms": lambda model, x: model.trace(x, terms=True),
     "forward hook": _hooked,
     "lesion": _lesioned,
+    "weight gradients in eval mode": _fine_tuning,
     "input gradient in eval mode": _saliency,
 }
 
 
 @pytest.mark.parametrize("backend", ["auto", "reference"])
-@pytest.mark.parametrize("batch", [1, 200])
+@pytest.mark.parametrize("batch", [1, 20, 200])
 @pytest.mark.parametrize("control", CONTROLS)
 @torch.no_grad()
 def test_control(enter, control, batch, backend):
-    model, x = occfast.BLT(backend=backend, device=DEVICE).eval(), torch.rand(batch, 2, 32, 32, device=DEVICE)
+    model, x = (
+        occfast.BLT.pretrained("os-mnist-stereo", backend).to(DEVICE),
+        torch.rand(batch, 2, 32, 32, device=DEVICE),
+    )
     benchmark = enter("A control, ms", f"{control}, batch {batch}", "occfast" if backend == "auto" else "reference")
     rounds = 5 if batch > 1 else 100
     benchmark.pedantic(finished, (lambda: CONTROLS[control](model, x),), rounds=rounds, warmup_rounds=2)
@@ -58,9 +67,11 @@ def test_control(enter, control, batch, backend):
 def test_early_exit(enter, confidence, early):
     model = occfast.BLT.pretrained("os-mnist-stereo").to(DEVICE)
     scenes = occfast.data.OSMNIST(occfast.data.SHIPPED_DIGITS, train=False)
-    x = scenes.batch(range(500))[0].to(DEVICE) / 255
-    steps = model.early_exit(x, confidence).reaction_time.float().mean()
+    x = scenes.batch(range(10_000))[0].to(DEVICE) / 255
+    steps = model.early_exit(x[:2000], confidence).reaction_time.float().mean()
+    occfast.empty_cache()
+    batches = iter(x.split(500))  # Other images each time, so that the sizes of the later steps vary.
     work = f"confidence {confidence}: {steps:.2f} steps on average"
     benchmark = enter("Early exit at batch 500, ms", work, "early exit" if early else "all steps")
-    run = (lambda: model.early_exit(x, confidence)) if early else (lambda: model(x))
+    run = (lambda: model.early_exit(next(batches), confidence)) if early else (lambda: model(next(batches)))
     benchmark.pedantic(finished, (run,), rounds=15, warmup_rounds=2)

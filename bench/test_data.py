@@ -53,7 +53,7 @@ def meshes(tmp_path_factory):
     return folder
 
 
-def _write_os_ycb(root, scenes_per_object):
+def write_os_ycb(root, scenes_per_object):
     """Stored scenes of 79 objects. Every full shard is a link to one file of noise, to spare the disk."""
     labels = list(range(79))
     plan = shards.Plan(list(map(str, labels)), labels, [], scenes_per_object, [20, 40, 60, 80], 0, 1.0, "z", 512)
@@ -83,7 +83,7 @@ def scenes(request, tmp_path_factory):
         return data.OSMNIST(DIGITS)
     if request.param == "folders":
         return data.ImageFolder(request.getfixturevalue("digit_folders"))
-    root = _write_os_ycb(tmp_path_factory.mktemp("ycb") / "set", 4000)
+    root = write_os_ycb(tmp_path_factory.mktemp("ycb") / "set", 4000)
     return data.OSYCB(root, colour="colour" in request.param)
 
 
@@ -156,7 +156,7 @@ def test_memory_at_ten_times_the_papers_size(name, tmp_path, say):
         if name == "OS-MNIST":
             arguments = DIGITS, {"scenes_per_digit": times * 600_000 // len(data.read_digits(DIGITS).labels)}
         else:
-            arguments = _write_os_ycb(tmp_path / str(times), times * 4000), {"colour": True}
+            arguments = write_os_ycb(tmp_path / str(times), times * 4000), {"colour": True}
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             count, megabytes = process.submit(_growth_over_an_epoch, *arguments).result()
         say(f"{megabytes:.0f} MB for an epoch of {count:,} scenes")

@@ -3,14 +3,12 @@
 OCCFAST_FACES may name the folder of the ORL faces. Without it, smooth patterns stand in for the timings.
 """
 
-import statistics
-import time
-
 import numpy as np
 import pytest
 import torch
 from threadpoolctl import threadpool_limits
 
+from bench.turns import seconds
 from occfast import RobustClassifier, RobustRecall
 from occfast.data import occlude, read_images
 from tests.recall import faces
@@ -49,18 +47,6 @@ def numpy_recall(memory, images, chunk):
             x_hat += np.multiply(np.exp(work, out=work), e, out=work)
         np.add(x_hat, mean, out=restored[first : first + chunk])
     return restored.reshape(images.shape)
-
-
-def seconds(*functions, rounds=7):
-    """Each function's median time. They take turns, so that a busy spell slows them alike."""
-    times = []
-    for _ in range(1 + rounds):
-        times.append([])
-        for function in functions:
-            start = time.perf_counter()
-            function()
-            times[-1].append(time.perf_counter() - start)
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
 def on_threads(count, function, images):

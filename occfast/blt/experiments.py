@@ -103,20 +103,30 @@ def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) ->
     reaction_time = torch.empty(len(x), dtype=torch.int64, device=x.device)
     running, state, decided = torch.arange(len(x), device=x.device), None, None
     for step, frame in enumerate(frames):
-        frame = frame if len(running) == len(x) else _select(frame, running)
+        frame = frame if len(running) == len(x) else _channels_last(frame).index_select(0, running).permute(0, 3, 1, 2)
         tops, state = unroll(cells, model._read_later, [frame], state, step + 1 < len(frames))
         logits = model._read_out(tops)[:, 0]
         decided = logits if decided is None else decided.index_copy_(0, running, logits)
         reaction_time[running] = step + 1
-        (unsure,) = torch.nonzero(~(confidence_of(logits) >= confidence), as_tuple=True)
-        if len(unsure) == 0 or step + 1 == len(frames):
+        sure = confidence_of(logits) >= confidence
+        if step + 1 == len(frames) or sure.all():
             break
-        if len(unsure) < len(running):
-            running, state = running[unsure], State(tuple(_select(maps, unsure) for maps in state.layers), state.step)
+        running, state = _drop(sure, running, state, in_place=model._unobserved(x))
     assert decided is not None
     return Decision(decided, reaction_time)
 
 
-def _select(maps: Tensor, images: Tensor) -> Tensor:
-    """Some images of channels-last maps, each copied as one block."""
-    return maps.permute(0, 2, 3, 1).index_select(0, images).permute(0, 3, 1, 2)
+def _drop(done: Tensor, running: Tensor, state: State, in_place: bool) -> tuple[Tensor, State]:
+    """Shorten a batch by moving its last images into the places of those that are done, which copies the least."""
+    left = len(done) - int(done.sum())
+    gaps, last = done[:left].nonzero()[:, 0], left + (~done[left:]).nonzero()[:, 0]
+    running[gaps] = running[last]
+    layers = [maps if in_place else maps.clone() for maps in state.layers]
+    for maps in map(_channels_last, layers):
+        maps.index_copy_(0, gaps, maps.index_select(0, last))
+    return running[:left], State(tuple(maps[:left] for maps in layers), state.step)
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    """A view in which PyTorch copies each image of channels-last maps as one block."""
+    return maps.permute(0, 2, 3, 1)

@@ -119,6 +119,17 @@ def test_each_image_exits_at_its_first_confident_step(model, device, frames):
     assert sizes == [(expected >= step).sum() for step in range(expected.max() + 1)]
 
 
+def test_early_exit_leaves_alone_the_states_that_a_hook_keeps():
+    model, seen = network().eval(), []
+    model.readout.weight.data *= 8
+    x = torch.randn(8, 2, 6, 5)
+    confidence = model(x)[:, 0].softmax(-1).amax(-1).detach()
+    model.layers[0].register_forward_hook(lambda layer, inputs, state: seen.append((state, state.clone())))
+    model.early_exit(x[confidence.argsort(descending=True)], confidence.median().item())
+    assert len(seen[1][0]) < 8
+    assert all(torch.equal(*pair) for pair in seen)
+
+
 def test_early_exit_needs_eval_mode_and_a_probability(model, x):
     with pytest.raises(RuntimeError, match=r"call model\.eval"):
         model.early_exit(x)

@@ -1,7 +1,7 @@
 """Memory for the kernels' results and scratch work that the operating system has already mapped.
 
 Writing to fresh pages takes several times as long as writing to used ones, and the C allocator hands large blocks
-back as soon as they are freed. So a large tensor's block is kept when the tensor dies, for the next of its size.
+back as soon as they are freed. So a large tensor's block is kept when the tensor dies, for the next of about its size.
 """
 
 import collections
@@ -43,11 +43,13 @@ class _Recycler:
     def take(self, size: int) -> Block:
         with self.lock:
             self._collect()
+            # The smallest that fits, and of those the last used. A block of twice the size is another layer's.
+            fits = [(block.size, -index) for index, block in enumerate(self.idle) if size <= block.size < 2 * size]
+            size, place = min(fits, default=(size, None))
             self.live += size
             self.peak = max(self.peak, self.live)
-            for index in reversed(range(len(self.idle))):
-                if self.idle[index].size == size:
-                    return self.idle.pop(index)
+            if place is not None:
+                return self.idle.pop(-place)
             excess = self.live + sum(block.size for block in self.idle) - _SLACK * self.peak
             while excess > 0:
                 excess -= self.idle.pop(0).size

@@ -25,6 +25,14 @@ def test_a_block_is_reused_only_when_its_last_view_is_gone():
     assert address % 64 == 0
 
 
+def test_a_block_serves_anything_over_half_its_size():
+    address = memory.empty((LARGE,)).data_ptr()
+    smaller = memory.empty((LARGE // 2 + 1,))
+    assert (smaller.data_ptr(), smaller.untyped_storage().nbytes()) == (address, 4 * len(smaller))
+    del smaller
+    assert memory.empty((LARGE,)).data_ptr() == address
+
+
 def test_ever_new_sizes_do_not_pile_up():
     live = memory._recycler.live
     for extra in range(50):
