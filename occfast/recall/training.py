@@ -82,12 +82,15 @@ class Criterion:
         p = softmax(hidden @ np.column_stack([readout, bias]).T, axis=1)
         among_classes, doubt = (np.diag(p.sum(axis=0)) - p.T @ p) / len(p), np.mean(p * (1 - p), axis=1) + 1e-7
 
-        of_memory = decoder @ decoder.T
-        by_power = self.memory_weight * of_memory + readout.T @ among_classes @ readout
+        # With a slight memory weight, steps to suit it would be far longer than the curvature holds.
+        of_memory = max(self.memory_weight, 0.01 * len(p) / self.power.sum()) * decoder @ decoder.T
+        by_power = of_memory + readout.T @ among_classes @ readout
         by_ridge, units = scipy.linalg.eigh(readout.T @ readout + of_memory, _regular(by_power))
         of_logit = (doubt * hidden.T) @ hidden
         of_logit[:-1, :-1] += self.ridge * encoder @ encoder.T
         lengths, directions = np.linalg.eigh(_regular(of_logit))
+        # Only rounding can take these below their bounds.
+        by_ridge, lengths = np.maximum(by_ridge, 1), np.maximum(lengths, 1e-15 * lengths[-1])
         return _Steps(units, (self.power + self.ridge * by_ridge[:, None]) ** -0.5, directions / np.sqrt(lengths))
 
     def _product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -117,23 +120,26 @@ def train_jointly(
     As in equation 9, the last class's logit is zero.
     """
     spectrum, n_classes = Spectrum(rows), labels.max() + 1
-    criterion = Criterion(spectrum.scores(), spectrum.power + 1e-12, labels, memory_weight, ridge)
-    identity = np.eye(n_components, len(spectrum.power))
+    scores, power, identity = spectrum.scores(), spectrum.power + 1e-12, np.eye(n_components)
     network, iterations = Network(identity, identity, np.zeros((n_classes, n_components)), np.zeros(n_classes)), 0
+    stages = itertools.chain(_STAGES, itertools.repeat(_STAGES[-1]))
+    # The first axes decide the most, and an iteration on them alone is cheap.
+    ranks = [4 * n_components] * (8 * n_components <= len(power)) + [len(power)]
     # NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight, and training takes ten times as long.
     with _thread_pools().limit(limits=1, user_api="blas"):
-        for stage in itertools.chain(_STAGES, itertools.repeat(_STAGES[-1])):
-            network, taken = _climb(criterion, network, min(stage, max_iter - iterations))
-            iterations += taken
-            if taken < stage or iterations >= max_iter:
-                break
-    encoder, decoder, readout, bias = network
-    return Network(
-        spectrum.combine(encoder), spectrum.combine(decoder), readout - readout[-1], bias - bias[-1]
-    ), iterations
+        for rank in ranks:
+            criterion = Criterion(np.ascontiguousarray(scores[:, :rank]), power[:rank], labels, memory_weight, ridge)
+            encoder = np.pad(network.encoder, [(0, 0), (0, rank - network.encoder.shape[1])])
+            network, converged = criterion.complete(encoder, network.readout, network.bias), False
+            while not converged and iterations < max_iter:
+                most = min(next(stages), max_iter - iterations)
+                network, taken = _climb(criterion, network, most, _TOLERANCE * (1 if rank == len(power) else 10))
+                iterations, converged = iterations + taken, taken < most
+    encoder, decoder = spectrum.combine(network.encoder), spectrum.combine(network.decoder)
+    return Network(encoder, decoder, network.readout - network.readout[-1], network.bias - network.bias[-1]), iterations
 
 
-def _climb(criterion: Criterion, start: Network, most: int) -> tuple[Network, int]:
+def _climb(criterion: Criterion, start: Network, most: int, tolerance: float) -> tuple[Network, int]:
     """Run L-BFGS, in steps that suit the curvature at the start."""
     steps, logit = criterion.steps(start), np.column_stack([start.readout, start.bias])
 
@@ -148,6 +154,6 @@ def _climb(criterion: Criterion, start: Network, most: int) -> tuple[Network, in
         of_logit = np.column_stack([gradient.readout, gradient.bias]) @ steps.logit
         return -value, -np.concatenate((steps.axes * (steps.units.T @ gradient.encoder), of_logit), axis=None)
 
-    origin, options = np.zeros(start.encoder.size + logit.size), {"maxiter": most, "ftol": _TOLERANCE}
+    origin, options = np.zeros(start.encoder.size + logit.size), {"maxiter": most, "ftol": tolerance}
     outcome = scipy.optimize.minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
     return network_at(outcome.x), int(outcome.nit)

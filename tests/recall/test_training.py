@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import scipy.optimize
 
+from occfast.data import read_digits
 from occfast.recall.axes import principal_axes
-from occfast.recall.training import Criterion, Network, train_jointly
+from occfast.recall.training import Criterion, Network, _climb, train_jointly
 
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(30, 7)) * [3, 2.5, 2, 1.5, 1, 0.7, 0.5]
@@ -50,6 +51,21 @@ def test_training_ends_where_equation_12_moves_nothing():
     before = equations_11_and_12(ROWS, start, start, 0 * v[:2], 0, 0.01)[1:]
     after = equations_11_and_12(ROWS, u, w, v[:2], bias[:2], 0.01)[1:]
     assert max(np.abs(delta).max() for delta in after) < 0.01 * max(np.abs(delta).max() for delta in before)
+
+
+@pytest.mark.parametrize(("weight", "ridge"), [(1, 0.01), (1e-6, 1e-6), (1e-4, 0.01), (1, 1e-8), (1e4, 1e3)])
+def test_training_converges_on_all_axes_at_any_setting(weight, ridge):
+    digits = read_digits()
+    rows, labels = digits.images[:300, ::2, ::2].reshape(300, -1) / 800, digits.labels[:300]
+    rows -= rows.mean(axis=0)
+    network, iterations = train_jointly(rows, labels, 20, weight, ridge, 1000)
+    axes = principal_axes(rows)
+    scores = rows @ axes.T
+    exact = Criterion(scores, np.sum(scores**2, axis=0) + 1e-12, labels, weight, ridge)
+    network = exact.complete(network.encoder @ axes.T, network.readout, network.bias)
+    value, further = exact(network)[0], exact(_climb(exact, network, 40, 0)[0])[0]
+    assert iterations < 1000
+    assert further - value < 1e-4 * max(1, -value)
 
 
 def test_lambda_trades_the_labels_against_the_memory():
