@@ -1,5 +1,6 @@
 """Each way to run a case, with its best settings. A contender turns a model into a function of the images."""
 
+import functools
 import io
 import os
 import warnings
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from bench.peers import Plain, Tuned
+from bench.turns import seconds
 
 # With these, glibc never hands memory back, and so the peers never wait for fresh pages.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
@@ -16,9 +18,21 @@ PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 <<
 os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")
 
 
+def _in_best_batches(module, model, x):
+    """Inference on a CPU may be faster in chunks that stay in cache. Take whichever way is."""
+    image = 4 * model.config.channels[0] * x[0, 0].numel()
+    chunk = max(size for size in range(1, len(x) + 1) if len(x) % size == 0 and (size == 1 or size * image < 3e6))
+    if model.training or x.is_cuda or chunk == len(x):
+        return module
+    ways = module, lambda x: torch.cat([module(images) for images in x.split(chunk)])
+    whole, in_chunks = seconds(*(functools.partial(way, x) for way in ways), rounds=3)
+    return ways[in_chunks < whole]
+
+
 def _compiled(model, x):
+    """`max_autotune` gains nothing on a CPU."""
     options = {} if model.training else {"freezing": True}
-    return torch.compile(Tuned(model), fullgraph=True, dynamic=False, options=options)
+    return _in_best_batches(torch.compile(Tuned(model), fullgraph=True, dynamic=False, options=options), model, x)
 
 
 def _as_onnx(model, x):
@@ -76,7 +90,7 @@ def _openvino(model, x):
 CONTENDERS = {
     "occfast": lambda model, x: model,
     "plain eager": lambda model, x: Plain(model),
-    "tuned eager": lambda model, x: Tuned(model),
+    "tuned eager": lambda model, x: _in_best_batches(Tuned(model), model, x),
     "torch.compile": _compiled,
     "ONNX Runtime": _onnx_runtime,
     "OpenVINO": _openvino,

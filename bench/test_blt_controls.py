@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import occfast
-from bench.worker import DEVICE, finished
+from bench.turns import DEVICE, finished
 
 
 def _stepping(model, x):

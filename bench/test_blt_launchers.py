@@ -10,7 +10,7 @@ import time
 import pytest
 import torch
 
-from bench.worker import DEVICE, finished
+from bench.turns import DEVICE, finished
 from occfast.blt.backends import launchers
 from occfast_kernels.cell import BatchNorm, LocalNorm, Terms, Wanted
 

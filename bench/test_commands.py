@@ -59,6 +59,13 @@ def test_starting(enter, name, arguments):
     assert benchmark.extra_info["value"] < 300
 
 
+def test_demo(enter, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    benchmark = enter("With an empty compile cache, ms", "occfast demo", "occfast")
+    benchmark.pedantic(python, ("-m", "occfast", "demo", "--out", tmp_path))
+    assert benchmark.stats["median"] < 180
+
+
 @pytest.mark.parametrize("count", [64, 1280])
 def test_train(versus, tmp_path, network, count):
     theirs = ["train", network, exported(tmp_path, count), "OUT"]

@@ -1,21 +1,12 @@
 """What the training loop and `evaluate` cost over the bare steps inside them. The loop's target is at most 10%."""
 
-import statistics
-import time
-
 import pytest
 import torch
 
-from bench.worker import DEVICE, finished
+from bench.turns import DEVICE, seconds
 from occfast import data, sequence_loss, study
 
 SCENES = data.OSMNIST(data.SHIPPED_DIGITS, fresh=True)
-
-
-def _seconds(function):
-    start = time.perf_counter()
-    finished(function)
-    return time.perf_counter() - start
 
 
 @pytest.fixture
@@ -23,11 +14,9 @@ def overhead(benchmark, say):
     """Time a whole job and its bare steps in turn, so that a busy moment of the machine slows both."""
 
     def overhead(whole, bare, images):
-        pairs = []
         benchmark.group = "study"
-        benchmark.pedantic(lambda: pairs.append((_seconds(whole), _seconds(bare))), rounds=3, warmup_rounds=1)
-        extra = statistics.median(first / second - 1 for first, second in pairs[1:])
-        rate = images / statistics.median(first for first, _ in pairs[1:])
+        in_all, in_steps = benchmark.pedantic(seconds, (whole, bare), {"rounds": 3})
+        extra, rate = in_all / in_steps - 1, images / in_all
         benchmark.extra_info.update({"images a second": rate, "over the bare steps": extra})
         say(f"{rate:,.0f} images a second, {extra:+.1%} over the bare steps")
 

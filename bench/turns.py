@@ -3,7 +3,16 @@
 import statistics
 import time
 
-from bench.worker import finished
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def finished(function):
+    """Call a function, and wait for the GPU."""
+    function()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
 
 
 def seconds(*functions, rounds=7, budget=float("inf")):

@@ -15,8 +15,8 @@ import torch
 
 import occfast
 from bench.contenders import CONTENDERS
+from bench.turns import DEVICE, finished
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _SHORTEST_ROUND = 0.2  # Seconds.
 _SETTLE = 0.05  # Seconds for the threads of the process before to stop spinning.
 _step = None
@@ -54,13 +54,6 @@ def _prepare(contender, case, threads):
 
     _step = train if case.train else lambda: run(x)
     seconds_a_step()
-
-
-def finished(function):
-    """Call a function, and wait for the GPU."""
-    function()
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
 
 
 def seconds_a_step():

@@ -9,7 +9,10 @@ from occfast.blt.layer import Advance
 
 
 class State(NamedTuple):
-    """What a network remembers: each layer's state (N, C, H, W), bottom first, and the index of the next step."""
+    """What a network remembers: each layer's state (N, C, H, W), bottom first, and the index of the next step.
+
+    A layer's gradient is that through the later steps.
+    """
 
     layers: tuple[Tensor, ...]
     step: int

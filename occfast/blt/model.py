@@ -131,7 +131,7 @@ class BLT(nn.Module):
         return logits[:, 0], state
 
     def trace(self, x: Tensor, state: State | None = None, *, steps: int | None = None, terms: bool = False) -> Trace:
-        """Run as a call does, and keep every layer's activation at every step. With `terms`, keep its inputs too."""
+        """Run, and keep each layer's activation (N, C, H, W) at each step, with `terms` its inputs too."""
         return experiments.trace(self, x, state, steps, terms)
 
     def lesion(
@@ -144,7 +144,10 @@ class BLT(nn.Module):
         return experiments.lesion(self, {"lateral": lateral, "top_down": top_down}, layers)
 
     def early_exit(self, x: Tensor, confidence: float = 0.9, *, steps: int | None = None) -> Decision:
-        """Run each image only until its largest softmax output reaches `confidence`. For eval mode; no gradients."""
+        """Run each image (N, C, H, W) or sequence (N, T, C, H, W) until its largest softmax output is `confidence`.
+
+        It needs eval mode, and records no gradients.
+        """
         return experiments.early_exit(self, x, confidence, steps)
 
     def save(self, path: str | os.PathLike[str]) -> None:

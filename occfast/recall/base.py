@@ -56,7 +56,7 @@ class RecallEstimator(BaseEstimator):
     image_shape: tuple[int, ...] | None
 
     def recall(self, X: ArrayLike) -> Recalled:
-        """Restore the images, and say how far each pixel was trusted."""
+        """Restore images (N, ...) of the fitted shape, or rows (N, M), and say how far each pixel was trusted."""
         images = self._check_images(X)
         dtype = restored_dtype(images.dtype)
         restored, reconstruction = np.empty(images.shape, dtype), np.empty(images.shape, dtype)

@@ -64,7 +64,7 @@ class RobustClassifier(ClassifierMixin, RecallEstimator):
         self.max_iter = max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn clean images and their labels."""
+        """Learn clean images, shaped as for `RobustRecall`, and their labels (N,)."""
         for name, value in (("memory_weight", self.memory_weight), ("ridge", self.ridge)):
             if not (isinstance(value, Real) and 0 < value < math.inf):
                 raise ValueError(f"{name} must be a positive number, got {value!r}")
@@ -101,7 +101,7 @@ class RobustClassifier(ClassifierMixin, RecallEstimator):
         return probabilities
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The most probable label of each restored image."""
+        """(N,) labels: the most probable one of each restored image."""
         images = self._check_images(X)
         labels = np.empty(len(images), self.classes_.dtype)
         for chunk in self._chunks(images):

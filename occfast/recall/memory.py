@@ -52,14 +52,14 @@ class RobustRecall(OneToOneFeatureMixin, TransformerMixin, RecallEstimator):
         self.image_shape = image_shape
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Learn clean images. `y` is ignored."""
+        """Learn clean images: (N, height, width), (N, height, width, channels) or rows (N, M). `y` is ignored."""
         training = self._prepare(X)
         axes = principal_axes(training.rows, training.n_components)
         self._keep(X, training, axes, axes.copy())
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The images, with their occluded pixels restored."""
+        """Images (N, ...) of the fitted shape, or rows (N, M), with their occluded pixels restored."""
         images = self._check_images(X)
         restored = np.empty(images.shape, restored_dtype(images.dtype))
         for chunk in self._chunks(images):

@@ -44,6 +44,7 @@ class Comparison:
         return statistics.fmean(errors), spread
 
     def published_error(self, eyes: str, variant: str) -> tuple[float, float] | None:
+        """The paper's error and its standard error, if it has them."""
         if self.published is None or variant not in VARIANTS:
             return None
         error, spread = PUBLISHED[self.published][eyes][list(VARIANTS).index(variant)]

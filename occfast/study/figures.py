@@ -72,19 +72,23 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
 
 
 def draw_softmax_over_time(table: Table) -> Figure:
+    """The target's and the rival's mean output, against the step."""
     return _draw_lines(table, "step", ["target", "rival"], "Softmax over time", "Mean softmax output")
 
 
 def draw_error_by_step(table: Table) -> Figure:
+    """The error and the changes of the first guess, against the step."""
     columns = ["error", "corrected", "reverted"]
     return _draw_lines(table, "step", columns, "Error, and first guesses changed", "Share of all scenes")
 
 
 def draw_error_by_occlusion(table: Table) -> Figure:
+    """Each step's error, against the hidden share."""
     return _draw_lines(table, "occlusion", table.columns[2:], "Error by occlusion", "Error")
 
 
 def draw_recurrent_weights(table: Table) -> Figure:
+    """The sums of the weights, against the training images shown."""
     figure = _draw_lines(table, "images", table.columns[1:], "Recurrent weights during training", "Sum of the weights")
     figure.axes[0].axhline(0, color=_OTHER, zorder=0)
     figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -92,10 +96,12 @@ def draw_recurrent_weights(table: Table) -> Figure:
 
 
 def draw_lesion_effects(table: Table) -> Figure:
+    """The last step's error, against the scale of each input."""
     return _draw_lines(table, "scale", table.columns[1:], "Recurrent input scaled down", "Error at the last step")
 
 
 def draw_early_exit_curve(table: Table) -> Figure:
+    """The accuracy, against the mean number of steps."""
     return _draw_lines(table, "mean_steps", ["accuracy"], "Early exit at rising confidence", "Accuracy")
 
 

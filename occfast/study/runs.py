@@ -161,6 +161,7 @@ class Run:
             yield
 
     def read_checkpoint(self) -> Checkpoint | None:
+        """The last checkpoint, if there is one."""
         if not (self.folder / CHECKPOINT).exists():
             return None
         state = _CHECKPOINT_FORMAT.read(self.folder / CHECKPOINT).tensors

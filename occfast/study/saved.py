@@ -12,10 +12,11 @@ from occfast.blt import pretrained
 from occfast.blt.model import BLT
 from occfast.data import Scenes, Source, to_float
 from occfast.data.folders import decode_images, list_images
-from occfast.data.scenes import Batch, Details, Indices, stack_eyes
+from occfast.data.scenes import stack_eyes
 from occfast.data.trees import pair_eyes
 from occfast.study import runs
 from occfast.study.devices import choose_device
+from occfast.study.renumbering import Renumbered
 from occfast.study.tables import Cell, Table
 
 _BATCH = 500
@@ -49,12 +50,13 @@ class Saved:
 
     @property
     def colour(self) -> bool:
+        """Whether the model takes RGB."""
         return self.model.config.in_channels == 3 * (1 + self.stereo)
 
     def scenes(self, source: Source, train: bool = False) -> Scenes:
         """A split as the model takes it: with its eyes, colour and size, and labels in the order of its outputs."""
         scenes = source.open(train, stereo=self.stereo, colour=self.colour, size=self.model.config.image_size)
-        return scenes if self.classes in (None, scenes.classes) else _Renumbered(scenes, self.classes or ())
+        return scenes if self.classes in (None, scenes.classes) else Renumbered(scenes, self.classes or ())
 
     def predict(self, paths: Iterable[str | os.PathLike[str]]) -> Table:
         """Label image files, and the images in folders, resized to the model's size. A stereo model pairs them by name.
@@ -92,27 +94,3 @@ def _list_files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
     if not files:
         raise ValueError("paths must name at least one image or folder")
     return list(dict.fromkeys(map(str, files)))
-
-
-class _Renumbered(Scenes):
-    """A set whose classes are among a model's, with the model's numbers. `label_3` and `3` are the same class."""
-
-    def __init__(self, scenes: Scenes, classes: tuple[str, ...]) -> None:
-        numbers = {name.removeprefix("label_"): number for number, name in enumerate(classes)}
-        numbers |= {name: number for number, name in enumerate(classes)}
-        found = [numbers.get(name, numbers.get(name.removeprefix("label_"))) for name in scenes.classes]
-        if None in found:
-            raise ValueError(f"the model was not trained on the class {scenes.classes[found.index(None)]!r}")
-        self.classes, self.image_shape = classes, scenes.image_shape
-        self.stereo, self.train, self._scenes, self._numbers = scenes.stereo, scenes.train, scenes, torch.tensor(found)
-
-    def __len__(self) -> int:
-        return len(self._scenes)
-
-    def batch(self, indices: Indices) -> Batch:
-        images, labels = self._scenes.batch(indices)
-        return Batch(images, self._numbers[labels])
-
-    def details(self, indices: Indices) -> Details | None:
-        details = self._scenes.details(indices)
-        return details and Details(details.occlusion, self._numbers[details.occluders])

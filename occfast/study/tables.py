@@ -21,6 +21,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
 
     def column(self, name: str) -> list[Cell]:
+        """The cells under a heading."""
         place = list(self.columns).index(name)
         return [row[place] for row in self.rows]
 
@@ -42,6 +43,7 @@ class Table:
         )
 
     def markdown(self) -> str:
+        """A Markdown table, with its text escaped."""
         head, *body = ([_escaped(_shown(cell)) for cell in row] for row in (self.columns, *self.rows))
         return "\n".join([_markdown_row(head), "|---" * len(head) + "|", *map(_markdown_row, body)])
 

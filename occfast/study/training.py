@@ -33,10 +33,12 @@ class Training:
 
     @property
     def images(self) -> int:
+        """How many scenes were shown."""
         return self.metrics[-1].images
 
     @property
     def seconds(self) -> float:
+        """How long the updates took, over all resumptions."""
         return self.metrics[-1].seconds
 
     def __str__(self) -> str:
