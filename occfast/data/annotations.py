@@ -1,12 +1,16 @@
 """What a tree of images knows beyond its folders' names: two small files in an exported split, or a published level."""
 
+import csv
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from occfast.data.folders import natural_order
 from occfast.data.scenes import Details, Scenes
 from occfast.data.trees import Tree
 
@@ -54,12 +58,27 @@ def _read_export(tree: Tree, split: Path) -> tuple[tuple[str, ...], Details | No
     description = json.loads((split / _DESCRIPTION).read_bytes())
     if description["format_version"] > _VERSION:
         raise ValueError(f"format version {description['format_version']} needs a later occfast")
-    table = np.loadtxt(split / _TABLE, delimiter=",", skiprows=1, ndmin=2)
+    table = _read_table(split / _TABLE)
     indices = [int(files[0].rpartition("/")[2].rpartition(".")[0]) for files in tree.files]
     rows = table[indices]
     if (rows[:, 0] != indices).any() or (rows[:, 1] != tree.labels).any():
         raise ValueError("they describe other images")
     details = None
     if table.shape[1] > 2:
+        if not ((rows[:, 2] >= 0) & (rows[:, 2] <= 1)).all():
+            raise ValueError("each occlusion must be a share from 0 to 1")
         details = Details(torch.tensor(rows[:, 2], dtype=torch.float32), torch.tensor(rows[:, 3:], dtype=torch.int64))
     return tuple(description["classes"]), details
+
+
+def _read_table(path: Path) -> NDArray[np.float64]:
+    """The columns that an export writes, by rising index. A spreadsheet may have moved, sorted or added to them."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        found = [name.strip().lower().replace(" ", "_") for name in next(csv.reader(file), [])]
+        occluders = sorted((name for name in found if re.fullmatch(r"occluder_\d+", name)), key=natural_order)
+        wanted = ["index", "label", *(["occlusion", *occluders] if "occlusion" in found else [])]
+        if not {*wanted} <= {*found}:
+            raise ValueError("the first line must name the columns index and label, with commas between them")
+        lines = (line for line in file if line.strip(", \n"))
+        table = np.loadtxt(lines, delimiter=",", quotechar='"', usecols=list(map(found.index, wanted)), ndmin=2)
+    return table[table[:, 0].argsort()]

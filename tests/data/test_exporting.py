@@ -1,3 +1,4 @@
+import csv
 import functools
 import shutil
 from pathlib import Path
@@ -77,3 +78,23 @@ def test_nothing_is_overwritten_or_left_half_written(export, tmp_path):
     with pytest.raises(OSError, match="No space"):
         export(scenes, tmp_path / "second/set", progress=False)
     assert not any(path.is_file() for path in (tmp_path / "second").rglob("*"))
+
+
+def test_the_table_may_pass_through_a_spreadsheet(tmp_path):
+    scenes = OSYCB(VERSION_1, train=False)
+    export_png(scenes, tmp_path, progress=False)
+    path, expected = tmp_path / "test" / "scenes.csv", ImageFolder(tmp_path, False).details(slice(None))
+    header, *rows = csv.reader(path.read_text().splitlines())
+    words = [name.replace("_", " ").title() for name in header[::-1]]
+
+    def saved(rows, **dialect):
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file, **dialect).writerows([[*words, "my score"], *([*row[::-1], 7] for row in rows)])
+        return ImageFolder(tmp_path, False).details(slice(None))
+
+    assert all(map(torch.equal, saved(rows[::-1], quoting=csv.QUOTE_ALL), expected))
+    with pytest.raises(ValueError, match="with commas between them"):
+        saved(rows, delimiter=";")
+    rows[0][2] = "nan"
+    with pytest.raises(ValueError, match="share from 0 to 1"):
+        saved(rows)
