@@ -29,6 +29,15 @@ def _fine_tuning(model, x):
         model(x).sum().backward()
 
 
+def _stepwise_training(model, x):
+    with torch.enable_grad():
+        state, total = None, 0
+        for _ in range(4):
+            logits, state = model.train().step(x, state)
+            total += logits.sum()
+        total.backward()
+
+
 def _hooked(model, x):
     with model.layers[0].register_forward_hook(lambda *_: None):
         model(x)
@@ -42,6 +51,7 @@ CONTROLS = {
     "trace with terms": lambda model, x: model.trace(x, terms=True),
     "forward hook": _hooked,
     "lesion": _lesioned,
+    "training in four single steps": _stepwise_training,
     "weight gradients in eval mode": _fine_tuning,
     "input gradient in eval mode": _saliency,
 }

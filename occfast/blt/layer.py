@@ -100,7 +100,7 @@ class Layer(nn.Module):
         above: Tensor | None = None,
         step: int = 0,
         backend: str = "auto",
-        keep_ties: bool = False,
+        keep_ties: bool = True,
     ) -> Tensor:
         """The state (N, C, H, W) at one step, from the input below and the previous states of this layer and above."""
         self._check(below, own, above)
@@ -120,7 +120,8 @@ class Layer(nn.Module):
                 state = self(below, own, above, step, backend=backend, keep_ties=keep_ties)
                 # The neighbouring layers may have no hooks, and then check nothing.
                 self._check_maps("the state that a hook leaves", state, self._state_shape(below))
-                return state, reference.pool(state)
+                # Pooling keeps its input for the backward pass, and the caller may change the state in place.
+                return state, reference.pool(state.clone() if exposed else state)
 
             return advance
         if unobserved and backend != "reference" and not self.statistics.training:
@@ -258,5 +259,4 @@ def _reference_cell(cell: ops.Cell) -> tuple[Tensor, Tensor, Tensor]:
         if cell.group is not None:
             moments = ranks.share_moments(moments, cell.count, cell.group)
     state = reference.activate(z, cell.norm(moments[0], moments[1]), cell.local_norm)
-    # A view, so that as with the kernels its gradient is only that through later steps.
-    return state.view_as(state), reference.pool(state), moments
+    return state, reference.pool(state), moments

@@ -121,7 +121,8 @@ class BLT(nn.Module):
         """
         backend, frames = self._prepare(x, state, steps)
         cells = self._bind(backend, x, shares_states=return_state or state is not None)
-        tops, state = unroll(cells, self._read_later, frames, state, return_state)
+        exposed = self._bind(backend, x, True, exposed=True) if return_state and torch.is_grad_enabled() else None
+        tops, state = unroll(cells, self._read_later, frames, state, return_state, exposed)
         logits = self._read_out(tops)
         return (logits, state) if return_state else logits
 
@@ -182,17 +183,17 @@ class BLT(nn.Module):
     def _unobserved(self, x: Tensor) -> bool:
         return backends.unobserved(x) and x.shape[0] > 0 and not any(map(has_hooks, self.layers))
 
-    def _bind(self, backend: str, x: Tensor, shares_states: bool) -> list[Advance]:
+    def _bind(self, backend: str, x: Tensor, shares_states: bool, exposed: bool = False) -> list[Advance]:
         """Each layer's cell.
 
         In a flat region, a pooling window's pixels tie. The weights' gradients are the same whichever wins, but not
         those of the input or of a state. So the slower convolution that keeps ties runs if these may be looked at.
+        In training mode, states that are passed from call to call only serve BPTT.
         """
         unobserved = self._unobserved(x)
-        keep_ties = torch.is_grad_enabled() and (
-            x.requires_grad or (shares_states and not self.training) or any(map(has_hooks, self.layers))
-        )
-        return [layer.bind(backend, unobserved, keep_ties) for layer in self.layers]
+        seen = not self.training and (shares_states or torch.compiler.is_exporting())
+        keep_ties = seen or (torch.is_grad_enabled() and (x.requires_grad or any(map(has_hooks, self.layers))))
+        return [layer.bind(backend, unobserved, keep_ties, exposed) for layer in self.layers]
 
     def _read_out(self, tops: list[Tensor]) -> Tensor:
         """The logits (N, T, classes) of the pooled top layer at each step."""

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.blt.parity import assert_parity, clear_input, network, reference_of
+from tests.precision import assert_as_precise
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -88,6 +89,20 @@ def test_a_lesion_equals_scaled_weights_and_leaves_them_alone(model, x, lateral,
     with torch.set_grad_enabled(grad), model.lesion(lateral=lateral, top_down=top_down, layers=[0]):
         torch.testing.assert_close(model(x).cpu(), scaled(x.cpu()))
     assert torch.equal(model(x), intact)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_returned_states_gradient_includes_its_own_steps_logits(model, training):
+    def run(model, x):
+        first, state = model(x, steps=2, return_state=True)
+        return torch.cat([first, model(x, state, steps=1)], 1), state
+
+    def gradients(model):
+        logits, state = run(model, x.to(model.readout.bias))
+        return torch.cat([part.flatten() for part in torch.autograd.grad(logits.square().sum(), state.layers)])
+
+    x = clear_input(model.train(training), run=run)
+    assert_as_precise(*map(gradients, (model, reference_of(model), reference_of(model, torch.float64))))
 
 
 def test_a_lesioned_model_trains(model):

@@ -34,7 +34,20 @@ def of_the_input(model, x):
     return model(x.requires_grad_()), x
 
 
-@pytest.mark.parametrize("look", [of_the_input, through_a_trace, through_a_hook, through_steps])
+def of_an_exported_programs_input(model, x):
+    with torch.no_grad():
+        program = torch.export.export(model, (x,)).module()
+    return of_the_input(program, x)
+
+
+def of_a_layers_input(model, x):
+    return torch.max_pool2d(model.layers[0](x.requires_grad_()), 2), x
+
+
+@pytest.mark.parametrize(
+    "look",
+    [of_the_input, of_an_exported_programs_input, of_a_layers_input, through_a_trace, through_a_hook, through_steps],
+)
 def test_a_map_of_gradients_is_pytorchs(backend, device, scenes, look):
     def gradient(model):
         logits, maps = look(model, scenes.to(model.readout.bias, copy=True))
