@@ -4,8 +4,9 @@ import collections
 import contextlib
 import json
 import os
-import secrets
+import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,16 +27,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():
         raise FileExistsError(f"cannot write {path}: it is a folder, a pipe or a device, so name a file instead")
-    temporary = target.with_name(f"{TEMPORARY_PREFIX}{secrets.token_hex(8)}{target.suffix}")
-    try:
+    # A folder, because safetensors makes a temporary file of its own beside the one that it writes.
+    with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, dir=target.parent) as folder:
+        temporary = Path(folder, f"new{target.suffix}")
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
@@ -73,8 +73,11 @@ class FileFormat:
             try:
                 safetensors.torch.save_file(_separate(tensors), temporary, metadata)
             except safetensors.SafetensorError as error:
-                raise OSError(f"cannot write {path}: {error}") from error
-            temporary.chmod(usual_mode)
+                if not (code := re.search(r"(?:os error|Os . code:) (\d+)", str(error))):
+                    raise
+                raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
+            if temporary.stat().st_mode != usual_mode:
+                temporary.chmod(usual_mode)
 
     def read(self, path: str | os.PathLike[str]) -> Stored:
         """Read a file of this kind, of this version or an older one."""

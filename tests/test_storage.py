@@ -1,3 +1,4 @@
+import errno
 import os
 import resource
 
@@ -36,10 +37,11 @@ def test_a_write_that_the_system_cuts_short_is_an_os_error(saved):
     before, limits = saved.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"cannot write .*thing.*File too large"):
+        with pytest.raises(OSError, match=r"File too large.*thing") as raised:
             FORMAT.write(saved, {}, {"values": torch.ones(2**19)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert raised.value.errno == errno.EFBIG
     assert [path.read_bytes() for path in saved.parent.iterdir()] == [before]
 
 

@@ -126,7 +126,7 @@ def train_jointly(
     # The first axes decide the most, and an iteration on them alone is cheap.
     ranks = [4 * n_components] * (8 * n_components <= len(power)) + [len(power)]
     # NumPy and SciPy each bring a BLAS. Called in turn, their idle threads fight, and training takes ten times as long.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with _thread_pools().limit(limits=1, user_api="blas"), torch.autocast("cpu", enabled=False):
         for rank in ranks:
             criterion = Criterion(np.ascontiguousarray(scores[:, :rank]), power[:rank], labels, memory_weight, ridge)
             encoder = np.pad(network.encoder, [(0, 0), (0, rank - network.encoder.shape[1])])

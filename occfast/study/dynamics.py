@@ -25,7 +25,7 @@ def softmax_over_time(evaluation: Evaluation) -> Table:
         places = labels.expand(1, softmax.shape[1], -1)
         entropy = -(softmax * softmax.clamp(min=1e-37).log()).sum(0)
         target, rival = softmax.gather(0, places)[0], softmax.scatter_(0, places, 0).amax(0)
-        sums += torch.stack([target, rival, entropy]).sum(-1, dtype=torch.float64)
+        sums += torch.stack([target, rival, entropy]).sum(-1, dtype=torch.float64).cpu()
     means = (sums.T / len(evaluation.labels)).tolist()
     return Table(("step", "target", "rival", "entropy"), [(step, *row) for step, row in enumerate(means, 1)])
 
@@ -36,11 +36,11 @@ def error_by_step(evaluation: Evaluation) -> Table:
     `corrected` and `reverted` are shares of all scenes; `corrected_of_wrong` and `reverted_of_right` are shares of
     the wrong and of the right first guesses, or None if there are none.
     """
-    right, rows = np.ascontiguousarray(evaluation.right.numpy().T), []
+    right, rows = _by_step(evaluation.right), []
     count, at_first = right.shape[1], _count(right[0])
     for step, now in enumerate(right, 1):
         corrected, reverted = _count(now > right[0]), _count(now < right[0])
-        shares = [part / count for part in (count - _count(now), corrected, reverted)]
+        shares = [_share(part, count) for part in (count - _count(now), corrected, reverted)]
         rows.append((step, *shares, _share(corrected, count - at_first), _share(reverted, at_first)))
     return Table(("step", "error", "corrected", "reverted", "corrected_of_wrong", "reverted_of_right"), rows)
 
@@ -53,7 +53,7 @@ def error_by_occlusion(evaluation: Evaluation, scenes: Scenes) -> Table:
     if not details:
         raise ValueError("this set does not know how its scenes are occluded")
     tenths = np.rint(np.concatenate([found.occlusion.numpy() for found in details]) * 10).astype(int)
-    counts, wrong = np.bincount(tenths).tolist(), [np.bincount(tenths, step) for step in ~evaluation.right.numpy().T]
+    counts, wrong = np.bincount(tenths).tolist(), [np.bincount(tenths, step) for step in ~_by_step(evaluation.right)]
     rows = [
         (tenth / 10, count, *(float(step[tenth]) / count for step in wrong))
         for tenth, count in enumerate(counts)
@@ -92,7 +92,7 @@ def lesion_effects(
 
 def early_exit_curve(evaluation: Evaluation, confidences: Iterable[float] = _CONFIDENCES) -> Table:
     """The `mean_steps` and the `accuracy` that `BLT.early_exit` gives at each `confidence`."""
-    reached, right, rows = confidence_of(evaluation.logits).numpy().T.copy(), evaluation.right.numpy().T.copy(), []
+    reached, right, rows = _by_step(confidence_of(evaluation.logits)), _by_step(evaluation.right), []
     for confidence in confidences:
         if not 0 <= confidence <= 1:
             raise ValueError(f"confidences must be probabilities from 0 to 1, got {confidence}")
@@ -100,13 +100,20 @@ def early_exit_curve(evaluation: Evaluation, confidences: Iterable[float] = _CON
         for step, sure in enumerate(reached >= np.float32(confidence)):
             stopping = running & sure if step + 1 < len(reached) else running
             running, steps, hits = running ^ stopping, steps + _count(running), hits + _count(stopping & right[step])
-        rows.append((float(confidence), steps / len(running), hits / len(running)))
+        rows.append((float(confidence), _share(steps, len(running)), _share(hits, len(running))))
     return Table(("confidence", "mean_steps", "accuracy"), rows)
 
 
 def _softmaxes(evaluation: Evaluation) -> Iterator[Tensor]:
     """The softmax outputs as (classes, steps, scenes), in chunks that stay in cache."""
-    return (logits.permute(2, 1, 0).softmax(0, dtype=torch.float32) for logits in evaluation.logits.split(_CHUNK))
+    return (
+        logits.permute(2, 1, 0).softmax(0, dtype=torch.float32) for logits in evaluation.logits.detach().split(_CHUNK)
+    )
+
+
+def _by_step(values: Tensor) -> np.ndarray:
+    """From (scenes, steps) to (steps, scenes)."""
+    return np.ascontiguousarray(values.numpy(force=True).T)
 
 
 def _count(flags: np.ndarray) -> int:

@@ -1,6 +1,5 @@
 """A model's answers to a whole data set, and what follows from them."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +20,7 @@ class Evaluation:
     logits: Tensor
     labels: Tensor
 
-    @functools.cached_property
+    @property
     def right(self) -> Tensor:
         """Bool (N, T): whether each step's guess is the label. Logits with a NaN guess nothing."""
         largest, guesses = self.logits.max(-1)
@@ -30,17 +29,19 @@ class Evaluation:
     @property
     def error(self) -> list[float]:
         """The share of wrong guesses at each step."""
-        return [int(np.count_nonzero(step)) / len(step) for step in ~self.right.numpy().T]
+        return [int(np.count_nonzero(step)) / len(step) for step in ~self.right.numpy(force=True).T]
 
     @property
     def corrected(self) -> Tensor:
         """Bool (N,): the first guess is wrong and the last is right."""
-        return self.right[:, -1] & ~self.right[:, 0]
+        right = self.right
+        return right[:, -1] & ~right[:, 0]
 
     @property
     def reverted(self) -> Tensor:
         """Bool (N,): the first guess is right and the last is wrong."""
-        return self.right[:, 0] & ~self.right[:, -1]
+        right = self.right
+        return right[:, 0] & ~right[:, -1]
 
 
 def evaluate(

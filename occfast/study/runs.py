@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import platform
+import shutil
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -155,7 +156,7 @@ class Run:
         with lock:
             check_unclaimed(self.folder / RECORD, identity)
             for leftover in self.folder.glob(f"{TEMPORARY_PREFIX}*"):
-                leftover.unlink()
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
             if not (self.folder / RECORD).exists():
                 write_record(self.folder / RECORD, {**identity, **rest})
             yield
@@ -176,8 +177,9 @@ class Run:
             _CHECKPOINT_FORMAT.write(self.folder / CHECKPOINT, {"columns": Metrics._fields}, tensors)
         except OSError as error:
             raise OSError(
+                error.errno,
                 f"cannot write a checkpoint in {self.folder} ({error.strerror or error}). "
-                "Any earlier one is intact, and the same command goes on from it"
+                "Any earlier one is intact, and the same command goes on from it",
             ) from error
 
 

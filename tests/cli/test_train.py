@@ -107,6 +107,8 @@ def test_after_kill_9_the_same_command_ends_with_the_same_bits():
             process.kill()
     assert not Path("broken/model.safetensors").exists()
     Path("broken/.occfast-0123.safetensors").write_bytes(b"what a kill in the middle of a write leaves")
+    Path("broken/.occfast-4567").mkdir()
+    Path("broken/.occfast-4567/.tmp89").touch()
     finish(start(command + "broken"))
     torch.testing.assert_close(weights("broken"), weights("unbroken"), rtol=0, atol=0)
     assert sorted(os.listdir("broken")) == sorted(os.listdir("unbroken"))

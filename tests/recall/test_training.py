@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import torch
 
 from occfast.data import read_digits
 from occfast.recall.axes import principal_axes
@@ -66,6 +67,12 @@ def test_training_converges_on_all_axes_at_any_setting(weight, ridge):
     value, further = exact(network)[0], exact(_climb(exact, network, 40, 0)[0])[0]
     assert iterations < 1000
     assert further - value < 1e-4 * max(1, -value)
+
+
+def test_training_ignores_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        inside, _ = train_jointly(ROWS, LABELS, 2, 1, 0.01, 100)
+    np.testing.assert_array_equal(inside.encoder, train_jointly(ROWS, LABELS, 2, 1, 0.01, 100)[0].encoder)
 
 
 def test_lambda_trades_the_labels_against_the_memory():

@@ -68,3 +68,12 @@ def test_the_figure_of_the_recurrent_weights_draws_its_table():
     lines = figures.draw_recurrent_weights(table).axes[0].lines
     drawn = {line.get_label(): line.get_xydata().tolist() for line in lines[:3]}
     assert drawn == {"lateral": [[64, 2], [128, -3]], "top down": [[64, 1], [128, -1]], "both": [[64, 3], [128, -4]]}
+
+
+@pytest.mark.parametrize("analysis", [study.error_by_step, study.softmax_over_time, study.early_exit_curve])
+def test_logits_may_come_straight_from_a_model_and_be_changed(analysis):
+    logits, labels = torch.randn(50, 3, 4), torch.randint(4, (50,))
+    evaluation = study.Evaluation(logits.clone().requires_grad_(), labels)
+    assert analysis(evaluation) == analysis(study.Evaluation(logits, labels))
+    evaluation.logits.data.neg_()
+    assert analysis(evaluation) == analysis(study.Evaluation(-logits, labels))

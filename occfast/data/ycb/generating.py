@@ -63,6 +63,11 @@ def generate_os_ycb(
     workers = joblib.cpu_count() if workers is None else whole_number("workers", workers, 1)
     root, catalogue = Path(out).expanduser(), find_objects(existing_folder(meshes).absolute())
     files = list(catalogue.files.values())
+    textures = []
+    with progress_bar("Checking meshes", len(files), progress) as advance:
+        for path in files:
+            textures.append(asset_checksums(path))
+            advance(1)
     plan = Plan(
         classes=list(catalogue.classes),
         labels=list(catalogue.files),
@@ -73,7 +78,7 @@ def generate_os_ycb(
         scale=float(scale),
         up=up,
         shard_size=_SHARD_SIZE,
-        textures=[asset_checksums(path) for path in files],
+        textures=textures,
     )
     _claim(root, plan)
     if missing := catalogue.missing:
