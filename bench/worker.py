@@ -66,19 +66,20 @@ def seconds_a_step():
     return (time.perf_counter() - start) / steps
 
 
-def peak_bytes():
+def peak_bytes(step=None):
     """How far a few steps raise the process's memory, once all that is idle has been given back. Needs Linux."""
+    step = step or _step
     if DEVICE == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        _step()
+        step()
         return torch.cuda.max_memory_allocated() - before
     occfast.empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident_peak()
     for _ in range(3):
-        _step()
+        step()
     return _resident_peak() - before
 
 
