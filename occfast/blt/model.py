@@ -17,6 +17,7 @@ from occfast.blt.layer import Advance, Layer, has_hooks, initialise
 from occfast.blt.loop import State, unroll
 
 _PAPERS_LRN = LRN()
+_CHUNK = 2**21  # Values of the first layer's state for each CPU thread. Smaller chunks are slower.
 
 
 class BLT(nn.Module):
@@ -121,6 +122,9 @@ class BLT(nn.Module):
         """
         backend, frames = self._prepare(x, state, steps)
         cells = self._bind(backend, x, shares_states=return_state or state is not None)
+        if backend == "numba" and state is None and not return_state and (chunks := self._count_chunks(x)) > 1:
+            pieces = zip(*(frame.tensor_split(chunks) for frame in frames), strict=True)
+            return torch.cat([self._read_out(unroll(cells, self._read_later, some, None, False)[0]) for some in pieces])
         exposed = self._bind(backend, x, True, exposed=True) if return_state and torch.is_grad_enabled() else None
         tops, state = unroll(cells, self._read_later, frames, state, return_state, exposed)
         logits = self._read_out(tops)
@@ -183,6 +187,19 @@ class BLT(nn.Module):
     def _unobserved(self, x: Tensor) -> bool:
         return backends.unobserved(x) and x.shape[0] > 0 and not any(map(has_hooks, self.layers))
 
+    def _count_chunks(self, x: Tensor) -> int:
+        """Into how many chunks to cut a batch to bound its memory. One, if anything could tell the difference."""
+        if not self._unobserved(x):
+            return 1
+        values = len(x) * self.config.channels[0] * x.shape[-2] * x.shape[-1]
+        chunks = min(len(x), -(-values // (_CHUNK * torch.get_num_threads())))
+        if chunks > 1 and self._has_plain_readout() and not any(layer.statistics.training for layer in self.layers):
+            return chunks
+        return 1
+
+    def _has_plain_readout(self) -> bool:
+        return type(self.readout) is nn.Linear and not has_hooks(self.readout)
+
     def _bind(self, backend: str, x: Tensor, shares_states: bool, exposed: bool = False) -> list[Advance]:
         """Each layer's cell.
 
@@ -201,8 +218,7 @@ class BLT(nn.Module):
         if self.config.readout == "mean":
             features = torch.stack([top.mean((2, 3)) for top in tops], 1)
         elif (
-            type(readout) is nn.Linear
-            and not has_hooks(readout)
+            self._has_plain_readout()
             and not torch.compiler.is_exporting()
             and tops[0].shape[0] * len(tops) > readout.out_features
         ):

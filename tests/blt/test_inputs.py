@@ -217,3 +217,20 @@ def test_a_float64_gamma_never_reaches_a_kernel():
 def test_lrn_constants_that_float32_cannot_serve_are_refused(constants):
     with pytest.raises(ValueError, match="LRN needs bias"):
         occfast.LRN(**constants)
+
+
+@pytest.mark.parametrize("frames", [(), (2,)])
+@torch.no_grad()
+def test_a_large_batch_runs_in_chunks_unless_that_would_show(monkeypatch, frames):
+    model, x, sizes = network(), torch.rand(7, *frames, 2, 6, 5), []
+    in_training, infer = model(x), cpu.infer
+    whole = model.eval()(x)
+    monkeypatch.setattr("occfast.blt.model._CHUNK", 400 // torch.get_num_threads())
+    monkeypatch.setattr(cpu, "infer", lambda sources, *rest: sizes.append(len(sources[0])) or infer(sources, *rest))
+    torch.testing.assert_close(model(x), whole)
+    assert set(sizes) == {2, 3}
+    sizes.clear()
+    with model.readout.register_forward_hook(lambda *_: None):
+        model(x)
+    assert set(sizes) == {7}
+    assert torch.equal(model.train()(x), in_training)
