@@ -189,13 +189,13 @@ class BLT(nn.Module):
 
     def _count_chunks(self, x: Tensor) -> int:
         """Into how many chunks to cut a batch to bound its memory. One, if anything could tell the difference."""
-        if not self._unobserved(x):
+        if not backends.unobserved(x):
             return 1
-        values = len(x) * self.config.channels[0] * x.shape[-2] * x.shape[-1]
-        chunks = min(len(x), -(-values // (_CHUNK * torch.get_num_threads())))
-        if chunks > 1 and self._has_plain_readout() and not any(layer.statistics.training for layer in self.layers):
-            return chunks
-        return 1
+        values = x.shape[0] * self.config.channels[0] * x.shape[-2] * x.shape[-1]
+        chunks = min(x.shape[0], -(-values // (_CHUNK * torch.get_num_threads())))
+        if chunks <= 1 or any(layer.statistics.training or has_hooks(layer) for layer in self.layers):
+            return 1
+        return chunks if self._has_plain_readout() else 1
 
     def _has_plain_readout(self) -> bool:
         return type(self.readout) is nn.Linear and not has_hooks(self.readout)

@@ -51,16 +51,18 @@ def evaluate(
     check_fit(model, scenes)
     spans = scenes.spans(whole_number("batch_size", batch_size, 1))
     modes = {module: module.training for module in model.modules()}
-    logits, labels = [], []
+    logits, labels = torch.empty(0), torch.empty(len(scenes), dtype=torch.int64)
     model.eval()
     try:
         with torch.no_grad(), progress_bar(title, len(scenes), progress) as advance:
             for span in spans:
                 images, targets = fetch(model, scenes, span)
-                logits.append(model(images).cpu())
-                labels.append(targets.cpu())
+                found = model(images).cpu()
+                if span.start == 0:  # Kept batch by batch, results would pin the holes that images leave in the heap.
+                    logits = found.new_empty(len(scenes), *found.shape[1:])
+                logits[span], labels[span] = found, targets.cpu()
                 advance(len(targets))
     finally:
         for module, mode in modes.items():
             module.training = mode
-    return Evaluation(torch.cat(logits), torch.cat(labels))
+    return Evaluation(logits, labels)
