@@ -17,7 +17,7 @@ from occfast.blt.layer import Advance, Layer, has_hooks, initialise
 from occfast.blt.loop import State, unroll
 
 _PAPERS_LRN = LRN()
-_CHUNK = 2**21  # Values of the first layer's state for each CPU thread. Smaller chunks are slower.
+_CHUNK = 2**22  # Values of the first layer's state for each CPU thread. Smaller chunks are slower.
 
 
 class BLT(nn.Module):
