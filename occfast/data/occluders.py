@@ -1,7 +1,7 @@
 """Synthetic occluders for experiments: scattered pixels, rectangles and bands, plain or textured."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,9 @@ def occlude(
         raise ValueError(f"fraction must be between 0 and 1, got {fraction}")
     one_of("shape", shape, SHAPES)
     random, (count, height, width) = np.random.default_rng(seed), images.shape[:3]
-    regions = [(index, *SHAPES[shape](height, width, fraction, random)) for index in range(count)]
+    regions: Iterable[Any] = ((index, *SHAPES[shape](height, width, fraction, random)) for index in range(count))
+    if fill in ("grey", "noise") if isinstance(fill, str) else np.ndim(fill) > 1:
+        regions = list(regions)  # Drawn before a random fill, so that they do not depend on it.
     covers = _paint(images, fill, random) if isinstance(fill, str) else _copy(images, np.asarray(fill), random)
     covers = np.broadcast_to(covers.astype(images.dtype), images.shape)
     occluded, mask = images.copy(), np.zeros((count, height, width), bool)
@@ -90,7 +92,7 @@ def _paint(images: np.ndarray, fill: str, random: Generator) -> np.ndarray:
     white = 255 if images.dtype == np.uint8 else images.max(initial=1)
     if fill == "noise":
         return white * random.random(images.shape, np.float32)
-    levels = {"black": 0, "white": white, "grey": white * random.random(len(images))}[fill]
+    levels = white * random.random(len(images)) if fill == "grey" else {"black": 0, "white": white}[fill]
     return np.reshape(levels, (-1,) + (1,) * (images.ndim - 1))
 
 
