@@ -16,6 +16,7 @@ import pytest
 from PIL import Image
 from torch.utils.data import DataLoader
 
+from bench.turns import seconds
 from occfast import data
 from occfast.data.ycb import shards
 from occfast.data.ycb.objects import find_objects
@@ -101,16 +102,19 @@ def test_data_loader(scenes, speed, workers):
 
 
 @pytest.mark.filterwarnings("ignore:.*class numbers stay as published")
-def test_rendering_os_ycb(meshes, tmp_path, speed, say):
-    """About 1,000 scenes, which is one shard for each of two workers. The warm-up starts them and reads the meshes."""
+def test_rendering_os_ycb(meshes, tmp_path, benchmark, say):
+    """Each job first reads the meshes, so the speed is that of the scenes which a larger job has more."""
     folders = (tmp_path / str(number) for number in itertools.count())
 
-    def generate():
-        data.generate_os_ycb(meshes, next(folders), scenes_per_object=13, workers=2, progress=False)
+    def generate(each):
+        return lambda: data.generate_os_ycb(meshes, next(folders), scenes_per_object=each, workers=2, progress=False)
 
-    count = 13 * len(find_objects(Path(meshes)).files)
-    minutes = 316_000 / speed(generate, count, rounds=1) / 60
-    say(f"{minutes:.0f} minutes for 316,000 scenes, extrapolated from {count:,}")
+    small, large = benchmark.pedantic(seconds, (generate(13), generate(65)), {"rounds": 1})
+    count = 52 * len(find_objects(Path(meshes)).files)
+    minutes = 316_000 / count * (large - small) / 60
+    say(
+        f"{count / (large - small):.0f} scenes a second: {minutes:.0f} minutes for 316,000, extrapolated from {count:,}"
+    )
     assert minutes <= 120
 
 

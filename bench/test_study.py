@@ -15,7 +15,7 @@ def overhead(benchmark, say):
 
     def overhead(whole, bare, images):
         benchmark.group = "study"
-        in_all, in_steps = benchmark.pedantic(seconds, (whole, bare), {"rounds": 3})
+        in_all, in_steps = benchmark.pedantic(seconds, (whole, bare), {"rounds": 7})
         extra, rate = in_all / in_steps - 1, images / in_all
         benchmark.extra_info.update({"images a second": rate, "over the bare steps": extra})
         say(f"{rate:,.0f} images a second, {extra:+.1%} over the bare steps")
