@@ -99,7 +99,7 @@ def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) ->
     if not 0 <= finite_number("confidence", confidence) <= 1:
         raise ValueError(f"confidence must be a probability from 0 to 1, got {confidence}")
     backend, frames = model._prepare(x, None, steps)
-    cells = model._bind(backend, x, shares_states=True)
+    cells, unobserved = model._bind(backend, x, shares_states=True), model._unobserved(x)
     reaction_time = torch.empty(len(x), dtype=torch.int64, device=x.device)
     running, state, decided = torch.arange(len(x), device=x.device), None, None
     for step, frame in enumerate(frames):
@@ -111,7 +111,7 @@ def early_exit(model: "BLT", x: Tensor, confidence: float, steps: int | None) ->
         sure = confidence_of(logits) >= confidence
         if step + 1 == len(frames) or sure.all():
             break
-        running, state = _drop(sure, running, state, in_place=model._unobserved(x))
+        running, state = _drop(sure, running, state, in_place=unobserved)
     assert decided is not None
     return Decision(decided, reaction_time)
 

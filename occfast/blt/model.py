@@ -193,9 +193,9 @@ class BLT(nn.Module):
             return 1
         values = x.shape[0] * self.config.channels[0] * x.shape[-2] * x.shape[-1]
         chunks = min(x.shape[0], -(-values // (_CHUNK * torch.get_num_threads())))
-        if chunks <= 1 or any(layer.statistics.training or has_hooks(layer) for layer in self.layers):
+        if chunks <= 1 or any(layer.statistics.training for layer in self.layers):
             return 1
-        return chunks if self._has_plain_readout() else 1
+        return chunks if self._unobserved(x) and self._has_plain_readout() else 1
 
     def _has_plain_readout(self) -> bool:
         return type(self.readout) is nn.Linear and not has_hooks(self.readout)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from occfast.data.folders import natural_order
 from occfast.data.scenes import Details, Scenes
 from occfast.data.trees import Tree
+from occfast.storage import write_json
 
 _VERSION = 1
 _DESCRIPTION, _TABLE = "occfast.json", "scenes.csv"
@@ -25,7 +26,7 @@ def describe(scenes: Scenes) -> dict[str, Any]:
 
 def write_annotations(scenes: Scenes, split: Path) -> None:
     """Name the classes, and give each scene a row with its index, its label and any details."""
-    (split / _DESCRIPTION).write_text(json.dumps(describe(scenes), indent=2) + "\n")
+    write_json(split / _DESCRIPTION, _VERSION, describe(scenes))
     with (split / _TABLE).open("w") as file:
         for span in scenes.spans():
             columns = {"index": np.arange(span.start, span.stop), "label": scenes.batch(span).labels.numpy()}

@@ -49,7 +49,7 @@ def occlude(
     if fill in ("grey", "noise") if isinstance(fill, str) else np.ndim(fill) > 1:
         regions = list(regions)  # Drawn before a random fill, so that they do not depend on it.
     covers = _paint(images, fill, random) if isinstance(fill, str) else _copy(images, np.asarray(fill), random)
-    covers = np.broadcast_to(covers.astype(images.dtype), images.shape)
+    covers = np.broadcast_to(covers.astype(images.dtype, copy=False), images.shape)
     occluded, mask = images.copy(), np.zeros((count, height, width), bool)
     for region in regions:
         occluded[region], mask[region] = covers[region], True
